@@ -9,7 +9,9 @@ from typer import Argument, Option
 
 from kernelfarm.model.errors import UsageError
 
-Benches = Annotated[list[Path], Argument(metavar="BENCH...", help="A manifest, or a folder of them.")]
+Benches = Annotated[
+    list[str], Argument(metavar="BENCH...", help="A manifest, a folder of them, op:NAME or suite:NAME.")
+]
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or 'last'.")]
 Tracker = Annotated[
     str | None,

@@ -159,7 +159,7 @@ class Farm:
         binaries: PathLike | None = None,
         arrays: PathLike | None = None,
     ) -> Run:
-        from kernelfarm.manifest.benchmark import gather  # loads Pydantic, which most commands don't need
+        from kernelfarm.manifest.benchmark import gather  # most commands plan nothing
         from kernelfarm.manifest.plan import make_plan
 
         plan = make_plan(gather(benchmarks), sizes or {}, defines or {}, overrides.seed or 0)

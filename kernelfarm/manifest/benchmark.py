@@ -1,13 +1,12 @@
-"""A benchmark: read from a manifest, or written in Python."""
+"""A benchmark: read from a manifest, written in Python, or built in."""
 
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from kernelfarm.manifest.problems import in_manifest
-from kernelfarm.manifest.schema import read_manifest
+from kernelfarm.manifest.definition import Definition
 from kernelfarm.model.errors import ManifestError, UsageError, suggest
 
 
@@ -32,34 +31,36 @@ class Benchmark:
             keys["args"] = {key: _spell_out(value) for key, value in keys["args"].items()}
         if isinstance(keys.get("launch"), Mapping):
             keys["launch"] = [keys["launch"]]
-        self._read({"name": name, **keys}, f"Benchmark({name!r})", Path(root))
-        self.files = dict(files or {})
+        self._definition = _define({"name": name, **keys}, f"Benchmark({name!r})", Path(root), files or {})
 
-    def _read(self, table: Mapping[str, Any], origin: str, root: Path) -> None:
-        with in_manifest(origin):
-            self.manifest = read_manifest(table)
-        self.origin = origin
-        self.root = root.resolve()
-        self.files = {}
+    @classmethod
+    def _of(cls, definition: Definition) -> Self:
+        benchmark = cls.__new__(cls)
+        benchmark._definition = definition
+        return benchmark
 
     @property
     def name(self) -> str:
-        return self.manifest.name
+        return self._definition.name
 
     def __repr__(self) -> str:
         return f"<Benchmark {self.name!r}>"
 
 
 def load(path: str | os.PathLike[str]) -> Benchmark:
-    """Read a manifest. Its sources are read each time that it is run."""
+    """Read a manifest, or look up "op:NAME". A manifest's sources are read each time that it is run."""
+    if built_in := _find_built_in(path):
+        if len(built_in) > 1:
+            raise UsageError(f"{path} is several benchmarks. Use load_all().")
+        return built_in[0]
     path = Path(path)
-    benchmark = Benchmark.__new__(Benchmark)
-    benchmark._read({"name": path.stem, **_read_toml(path)}, str(path), path.parent)
-    return benchmark
+    return Benchmark._of(_define({"name": path.stem, **_read_toml(path)}, str(path), path.parent, {}))
 
 
 def load_all(path: str | os.PathLike[str]) -> list[Benchmark]:
-    """Read a manifest, or every manifest in and below a folder."""
+    """Read a manifest or every manifest in and below a folder, or look up "op:NAME" or "suite:NAME"."""
+    if built_in := _find_built_in(path):
+        return built_in
     path = Path(path)
     if not path.is_dir():
         return [load(path)]
@@ -71,7 +72,7 @@ def load_all(path: str | os.PathLike[str]) -> list[Benchmark]:
 
 
 def gather(given: "Benchmark | str | os.PathLike[str] | Iterable[Any]") -> list[Benchmark]:
-    """Return the benchmarks in any mixture of benchmarks, manifests and folders."""
+    """Return the benchmarks in any mixture of benchmarks, manifests, folders and built-in names."""
     if isinstance(given, Benchmark):
         return [given]
     if isinstance(given, str | os.PathLike):
@@ -81,9 +82,31 @@ def gather(given: "Benchmark | str | os.PathLike[str] | Iterable[Any]") -> list[
     return benchmarks
 
 
+def _define(table: Mapping[str, Any], origin: str, root: Path, files: Mapping[str, str | bytes]) -> Definition:
+    from kernelfarm.manifest.written import ManifestDefinition  # loads Pydantic, which an operator doesn't need
+
+    return ManifestDefinition(table, origin, root, files)
+
+
+def _find_built_in(given: str | os.PathLike[str]) -> list[Benchmark]:
+    """Only text is looked up, so a Path or ./op:NAME still names a file."""
+    kind, colon, name = given.partition(":") if isinstance(given, str) else ("", "", "")
+    if not (colon and kind in ("op", "suite")):
+        return []
+    from kernelfarm.manifest.built_in import find
+
+    return [Benchmark._of(definition) for definition in find(kind, name)]
+
+
 def _is_manifest(path: Path) -> bool:
     """Other tools' settings are passed over, but a manifest with one misspelt table is not."""
     return path.is_file() and not {"launch", "args", "sizes", "defines"}.isdisjoint(_read_toml(path))
+
+
+def _built_in_called(name: str) -> str | None:
+    from kernelfarm.operators.catalog import OPERATORS, SUITES
+
+    return f"op:{name}" if name in OPERATORS else f"suite:{name}" if name in SUITES else None
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -92,6 +115,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except FileNotFoundError:
         neighbours = [str(file) for file in path.parent.glob("*.toml")]
         hint = suggest(str(path), neighbours) if neighbours else "`kfarm init` writes one to start from."
+        if built_in := _built_in_called(str(path)):
+            hint = f"Did you mean '{built_in}'?"
         raise ManifestError(f"{path}: there is no such manifest. {hint}") from None
     except OSError as error:
         raise ManifestError(f"{path}: it can't be read: {error.strerror}.") from None

@@ -32,6 +32,8 @@ class Device:
     max_buffer_bytes: int = 0
     state: DeviceState = DeviceState.IDLE
     problem: str | None = None
+    peak_gflop_per_s: float | None = None
+    peak_gb_per_s: float | None = None
 
     @property
     def local_id(self) -> str:

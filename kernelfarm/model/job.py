@@ -7,6 +7,7 @@ from enum import StrEnum, auto
 from typing import TypeAlias
 
 from kernelfarm.model.dtypes import DataType
+from kernelfarm.model.languages import GENERATED
 
 DefineValue: TypeAlias = int | float | str | bool
 
@@ -27,6 +28,11 @@ class RecipeKind(StrEnum):
     EXPRESSION = auto()
     FILE = auto()
     FUNCTION = auto()
+
+
+class Probe(StrEnum):
+    BANDWIDTH = auto()
+    ARITHMETIC = auto()
 
 
 class CacheMode(StrEnum):
@@ -90,10 +96,11 @@ class Source:
     flags: tuple[str, ...] = ()
     include_dirs: tuple[str, ...] = ()
     templates: tuple[str, ...] = ()
+    kernel: str = ""
 
     @property
     def path(self) -> str:
-        return self.files[0].path
+        return self.kernel or self.files[0].path
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +114,8 @@ class Launch:
     spec: dict[str, DefineValue] = field(default_factory=dict)
     parallel: int | None = None
     libs: tuple[str, ...] = ()
+    layer: str | None = None
+    flops: float | None = None
 
     @property
     def launched_grid(self) -> tuple[int, ...]:
@@ -119,6 +128,10 @@ class Program:
     backend: str
     sources: tuple[Source, ...]
     launches: tuple[Launch, ...]
+
+    @property
+    def is_generated(self) -> bool:
+        return any(source.language == GENERATED for source in self.sources)
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +166,7 @@ class Job:
     placement: Placement = Placement()
     flops: float | None = None
     bytes: float | None = None
+    probe: Probe | None = None
 
     @property
     def title(self) -> str:

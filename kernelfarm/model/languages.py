@@ -38,6 +38,10 @@ BACKEND_OF_LANGUAGE = {
     "hsaco": "rocm",
 }
 
+# A source that is only the name of a built-in kernel, and the language that the builder writes it in.
+GENERATED = "generated"
+WRITTEN_IN = {"cpu": "llvm", "opencl": "opencl", "vulkan": "glsl", "cuda": "llvm-nvptx", "rocm": "llvm-amdgpu"}
+
 PREPROCESSED = frozenset({"c", "c++", "opencl", "glsl", "cuda", "hip"})
 
 # Only a device's own driver can compile these, so its server builds them.
@@ -45,6 +49,7 @@ BUILT_BY_DRIVER = frozenset({"opencl"})
 
 # What to install where no worker can build a language.
 REMEDIES = {
+    GENERATED: "Upgrade kernelfarm on a builder.",
     "c": "Install a C compiler, such as Debian's gcc or gcc-aarch64-linux-gnu, on a builder, and check its $CC.",
     "c++": "Install a C++ compiler, such as Debian's g++ or g++-aarch64-linux-gnu, on a builder, and check its $CXX.",
     "opencl": "Only a driver compiles it, so start a device server that has an OpenCL device.",

@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from typing import Any
 
 from kernelfarm.model.device import Device
-from kernelfarm.model.job import CacheMode, DefineValue, File
+from kernelfarm.model.job import CacheMode, DefineValue, File, Probe
 
 
 class Status(StrEnum):
@@ -58,12 +58,15 @@ class Build:
     resources: Resources = Resources()
     log: str = ""
     files: tuple[str, ...] = ()
+    defines: dict[str, DefineValue] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchTiming:
     entry: str
     median_s: float
+    layer: str | None = None
+    flops: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +87,14 @@ class Timing:
 class Lease:
     start: float
     end: float
+
+
+@dataclass(frozen=True, slots=True)
+class Roofline:
+    """The least time that the device's ceilings allow, over the median; and which ceiling that is."""
+
+    share: float
+    bound: Probe
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,9 +129,25 @@ class Result:
     def gb_per_s(self) -> float | None:
         return self._billions_per_s(self.bytes)
 
+    @property
+    def roofline(self) -> Roofline | None:
+        """None until both probes have run on this model of device, and for a job that states no work."""
+        device = self.device
+        if not (device and device.peak_gflop_per_s and device.peak_gb_per_s and (self.gflop_per_s or self.gb_per_s)):
+            return None
+        arithmetic = Roofline((self.gflop_per_s or 0) / device.peak_gflop_per_s, Probe.ARITHMETIC)
+        bandwidth = Roofline((self.gb_per_s or 0) / device.peak_gb_per_s, Probe.BANDWIDTH)
+        return max(arithmetic, bandwidth, key=lambda each: each.share)
+
     def to_json(self) -> dict[str, Any]:
         """Return what `--json` prints for this result."""
-        return {**dataclasses.asdict(self), "gflop_per_s": self.gflop_per_s, "gb_per_s": self.gb_per_s}
+        roofline = self.roofline and dataclasses.asdict(self.roofline)
+        return {
+            **dataclasses.asdict(self),
+            "gflop_per_s": self.gflop_per_s,
+            "gb_per_s": self.gb_per_s,
+            "roofline": roofline,
+        }
 
     def _billions_per_s(self, amount: float | None) -> float | None:
         return None if amount is None or self.timing is None else amount / self.timing.median_s / 1e9

@@ -64,6 +64,7 @@ class BuildRequest:
             sorted((name, macro_text(value)) for name, value in self.defines.items()),
             self.target,
             self.machine,
+            *filter(None, [source.kernel]),
         ]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
@@ -135,11 +136,20 @@ class Kernel:
 
 
 @dataclass(frozen=True, slots=True)
+class Geometry:
+    parameters: tuple[str, ...]
+    grid: tuple[str, ...]
+    block: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Product:
     compiler: str = ""
     artifacts: tuple[File, ...] = ()
     kernels: tuple[Kernel, ...] = ()
     log: str = ""
+    geometry: Geometry | None = None
+    defines: dict[str, DefineValue] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

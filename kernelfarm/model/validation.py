@@ -6,8 +6,8 @@ import re
 
 from kernelfarm.model.dtypes import FORMATS, DataType
 from kernelfarm.model.errors import UsageError
-from kernelfarm.model.job import Argument, Job, Placement, Policy, Program, RecipeKind, Role
-from kernelfarm.model.languages import BACKEND_OF_LANGUAGE, BACKENDS
+from kernelfarm.model.job import Argument, Job, Placement, Policy, Program, RecipeKind, Role, Source
+from kernelfarm.model.languages import BACKEND_OF_LANGUAGE, BACKENDS, GENERATED
 from kernelfarm.model.selector import Selector
 from kernelfarm.model.target import Target
 
@@ -97,11 +97,15 @@ def _validate_program(program: Program, arguments: set[str]) -> None:
     _require(program.backend in BACKENDS, f"there is no back end '{program.backend}'.")
     _require(bool(program.launches), "a program has no launch.")
     for source in program.sources:
+        if program.is_generated:
+            named = source == Source(GENERATED, (), kernel=source.kernel) and IDENTIFIER.fullmatch(source.kernel)
+            _require(bool(named), "if one source is generated, each must be just the name of a kernel.")
+            continue
         _require(source.language in BACKEND_OF_LANGUAGE, f"there is no language '{source.language}'.")
-        _require(bool(source.files), "a source has no file.")
+        _require(bool(source.files) and not source.kernel, "a source needs a file, and names no kernel.")
         for folder in source.include_dirs:
             _validate_path(folder)
-    axes = (0,) if program.backend == "cpu" else (1, 2, 3)
+    axes = (0,) if program.backend == "cpu" or program.is_generated else (1, 2, 3)
     for launch in program.launches:
         whose = f"the launch of '{launch.entry}'"
         _require(0 <= launch.source < len(program.sources), f"{whose} has no source.")

@@ -7,6 +7,12 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Probe(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PROBE_UNSPECIFIED: _ClassVar[Probe]
+    PROBE_BANDWIDTH: _ClassVar[Probe]
+    PROBE_ARITHMETIC: _ClassVar[Probe]
+
 class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     ROLE_UNSPECIFIED: _ClassVar[Role]
@@ -29,6 +35,9 @@ class CacheMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CACHE_MODE_UNSPECIFIED: _ClassVar[CacheMode]
     CACHE_MODE_COLD: _ClassVar[CacheMode]
     CACHE_MODE_WARM: _ClassVar[CacheMode]
+PROBE_UNSPECIFIED: Probe
+PROBE_BANDWIDTH: Probe
+PROBE_ARITHMETIC: Probe
 ROLE_UNSPECIFIED: Role
 ROLE_IN: Role
 ROLE_OUT: Role
@@ -45,7 +54,7 @@ CACHE_MODE_COLD: CacheMode
 CACHE_MODE_WARM: CacheMode
 
 class Job(_message.Message):
-    __slots__ = ("name", "case", "sizes", "defines", "swept", "arguments", "programs", "policy", "placement", "flops", "bytes")
+    __slots__ = ("name", "case", "sizes", "defines", "swept", "arguments", "programs", "policy", "placement", "flops", "bytes", "probe")
     NAME_FIELD_NUMBER: _ClassVar[int]
     CASE_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +66,7 @@ class Job(_message.Message):
     PLACEMENT_FIELD_NUMBER: _ClassVar[int]
     FLOPS_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
     name: str
     case: str
     sizes: _containers.RepeatedCompositeFieldContainer[Size]
@@ -68,7 +78,8 @@ class Job(_message.Message):
     placement: Placement
     flops: float
     bytes: float
-    def __init__(self, name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., swept: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ...) -> None: ...
+    probe: Probe
+    def __init__(self, name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., swept: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., probe: _Optional[_Union[Probe, str]] = ...) -> None: ...
 
 class Size(_message.Message):
     __slots__ = ("name", "value")
@@ -163,21 +174,23 @@ class Program(_message.Message):
     def __init__(self, backend: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., launches: _Optional[_Iterable[_Union[Launch, _Mapping]]] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("language", "files", "flags", "include_dirs", "templates")
+    __slots__ = ("language", "files", "flags", "include_dirs", "templates", "kernel")
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     INCLUDE_DIRS_FIELD_NUMBER: _ClassVar[int]
     TEMPLATES_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
     language: str
     files: _containers.RepeatedCompositeFieldContainer[File]
     flags: _containers.RepeatedScalarFieldContainer[str]
     include_dirs: _containers.RepeatedScalarFieldContainer[str]
     templates: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, language: _Optional[str] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., flags: _Optional[_Iterable[str]] = ..., include_dirs: _Optional[_Iterable[str]] = ..., templates: _Optional[_Iterable[str]] = ...) -> None: ...
+    kernel: str
+    def __init__(self, language: _Optional[str] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., flags: _Optional[_Iterable[str]] = ..., include_dirs: _Optional[_Iterable[str]] = ..., templates: _Optional[_Iterable[str]] = ..., kernel: _Optional[str] = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ("source", "entry", "args", "grid", "block", "shared_bytes", "spec", "parallel", "libs")
+    __slots__ = ("source", "entry", "args", "grid", "block", "shared_bytes", "spec", "parallel", "libs", "layer", "flops")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     ARGS_FIELD_NUMBER: _ClassVar[int]
@@ -187,6 +200,8 @@ class Launch(_message.Message):
     SPEC_FIELD_NUMBER: _ClassVar[int]
     PARALLEL_FIELD_NUMBER: _ClassVar[int]
     LIBS_FIELD_NUMBER: _ClassVar[int]
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    FLOPS_FIELD_NUMBER: _ClassVar[int]
     source: int
     entry: str
     args: _containers.RepeatedScalarFieldContainer[str]
@@ -196,7 +211,9 @@ class Launch(_message.Message):
     spec: _containers.RepeatedCompositeFieldContainer[Define]
     parallel: int
     libs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, source: _Optional[int] = ..., entry: _Optional[str] = ..., args: _Optional[_Iterable[str]] = ..., grid: _Optional[_Iterable[int]] = ..., block: _Optional[_Iterable[int]] = ..., shared_bytes: _Optional[int] = ..., spec: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., parallel: _Optional[int] = ..., libs: _Optional[_Iterable[str]] = ...) -> None: ...
+    layer: str
+    flops: float
+    def __init__(self, source: _Optional[int] = ..., entry: _Optional[str] = ..., args: _Optional[_Iterable[str]] = ..., grid: _Optional[_Iterable[int]] = ..., block: _Optional[_Iterable[int]] = ..., shared_bytes: _Optional[int] = ..., spec: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., parallel: _Optional[int] = ..., libs: _Optional[_Iterable[str]] = ..., layer: _Optional[str] = ..., flops: _Optional[float] = ...) -> None: ...
 
 class Policy(_message.Message):
     __slots__ = ("samples", "warmup", "cache", "timeout_s", "build_timeout_s", "seed", "save")

@@ -114,7 +114,7 @@ class Result(_message.Message):
     def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ...) -> None: ...
 
 class Device(_message.Message):
-    __slots__ = ("id", "server", "backend", "name", "driver", "target", "kind", "physical", "labels", "compute_units", "memory_bytes", "max_buffer_bytes", "state", "problem")
+    __slots__ = ("id", "server", "backend", "name", "driver", "target", "kind", "physical", "labels", "compute_units", "memory_bytes", "max_buffer_bytes", "state", "problem", "peak_gflop_per_s", "peak_gb_per_s")
     ID_FIELD_NUMBER: _ClassVar[int]
     SERVER_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
@@ -129,6 +129,8 @@ class Device(_message.Message):
     MAX_BUFFER_BYTES_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    PEAK_GFLOP_PER_S_FIELD_NUMBER: _ClassVar[int]
+    PEAK_GB_PER_S_FIELD_NUMBER: _ClassVar[int]
     id: str
     server: str
     backend: str
@@ -143,7 +145,9 @@ class Device(_message.Message):
     max_buffer_bytes: int
     state: DeviceState
     problem: str
-    def __init__(self, id: _Optional[str] = ..., server: _Optional[str] = ..., backend: _Optional[str] = ..., name: _Optional[str] = ..., driver: _Optional[str] = ..., target: _Optional[str] = ..., kind: _Optional[_Union[DeviceKind, str]] = ..., physical: _Optional[str] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., compute_units: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., max_buffer_bytes: _Optional[int] = ..., state: _Optional[_Union[DeviceState, str]] = ..., problem: _Optional[str] = ...) -> None: ...
+    peak_gflop_per_s: float
+    peak_gb_per_s: float
+    def __init__(self, id: _Optional[str] = ..., server: _Optional[str] = ..., backend: _Optional[str] = ..., name: _Optional[str] = ..., driver: _Optional[str] = ..., target: _Optional[str] = ..., kind: _Optional[_Union[DeviceKind, str]] = ..., physical: _Optional[str] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., compute_units: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., max_buffer_bytes: _Optional[int] = ..., state: _Optional[_Union[DeviceState, str]] = ..., problem: _Optional[str] = ..., peak_gflop_per_s: _Optional[float] = ..., peak_gb_per_s: _Optional[float] = ...) -> None: ...
 
 class Label(_message.Message):
     __slots__ = ("name", "value")
@@ -154,7 +158,7 @@ class Label(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Build(_message.Message):
-    __slots__ = ("cached", "target", "compiler", "artifacts", "resources", "log", "files")
+    __slots__ = ("cached", "target", "compiler", "artifacts", "resources", "log", "files", "defines")
     CACHED_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     COMPILER_FIELD_NUMBER: _ClassVar[int]
@@ -162,6 +166,7 @@ class Build(_message.Message):
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
     LOG_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
+    DEFINES_FIELD_NUMBER: _ClassVar[int]
     cached: bool
     target: str
     compiler: str
@@ -169,7 +174,8 @@ class Build(_message.Message):
     resources: Resources
     log: str
     files: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, cached: bool = ..., target: _Optional[str] = ..., compiler: _Optional[str] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., resources: _Optional[_Union[Resources, _Mapping]] = ..., log: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ...) -> None: ...
+    defines: _containers.RepeatedCompositeFieldContainer[_job_pb2.Define]
+    def __init__(self, cached: bool = ..., target: _Optional[str] = ..., compiler: _Optional[str] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., resources: _Optional[_Union[Resources, _Mapping]] = ..., log: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ...) -> None: ...
 
 class Resources(_message.Message):
     __slots__ = ("shared_bytes", "registers", "spilled_bytes")
@@ -206,12 +212,16 @@ class Timing(_message.Message):
     def __init__(self, median_s: _Optional[float] = ..., ci_s: _Optional[_Iterable[float]] = ..., samples_s: _Optional[_Iterable[float]] = ..., timer: _Optional[_Union[Timer, str]] = ..., cache: _Optional[_Union[_job_pb2.CacheMode, str]] = ..., stop: _Optional[_Union[StopReason, str]] = ..., calls_per_sample: _Optional[int] = ..., launches: _Optional[_Iterable[_Union[LaunchTiming, _Mapping]]] = ..., conditions: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., host_median_s: _Optional[float] = ...) -> None: ...
 
 class LaunchTiming(_message.Message):
-    __slots__ = ("entry", "median_s")
+    __slots__ = ("entry", "median_s", "layer", "flops")
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     MEDIAN_S_FIELD_NUMBER: _ClassVar[int]
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    FLOPS_FIELD_NUMBER: _ClassVar[int]
     entry: str
     median_s: float
-    def __init__(self, entry: _Optional[str] = ..., median_s: _Optional[float] = ...) -> None: ...
+    layer: str
+    flops: float
+    def __init__(self, entry: _Optional[str] = ..., median_s: _Optional[float] = ..., layer: _Optional[str] = ..., flops: _Optional[float] = ...) -> None: ...
 
 class Lease(_message.Message):
     __slots__ = ("start", "end")

@@ -179,16 +179,30 @@ class Outcome(_message.Message):
     def __init__(self, fence: _Optional[int] = ..., status: _Optional[_Union[_result_pb2.Status, str]] = ..., message: _Optional[str] = ..., product: _Optional[_Union[Product, _Mapping]] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., timing: _Optional[_Union[_result_pb2.Timing, _Mapping]] = ..., lease: _Optional[_Union[_result_pb2.Lease, _Mapping]] = ..., arrays: _Optional[str] = ...) -> None: ...
 
 class Product(_message.Message):
-    __slots__ = ("compiler", "artifacts", "kernels", "log")
+    __slots__ = ("compiler", "artifacts", "kernels", "log", "geometry", "defines")
     COMPILER_FIELD_NUMBER: _ClassVar[int]
     ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
     KERNELS_FIELD_NUMBER: _ClassVar[int]
     LOG_FIELD_NUMBER: _ClassVar[int]
+    GEOMETRY_FIELD_NUMBER: _ClassVar[int]
+    DEFINES_FIELD_NUMBER: _ClassVar[int]
     compiler: str
     artifacts: _containers.RepeatedCompositeFieldContainer[_job_pb2.File]
     kernels: _containers.RepeatedCompositeFieldContainer[Kernel]
     log: str
-    def __init__(self, compiler: _Optional[str] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., log: _Optional[str] = ...) -> None: ...
+    geometry: Geometry
+    defines: _containers.RepeatedCompositeFieldContainer[_job_pb2.Define]
+    def __init__(self, compiler: _Optional[str] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., log: _Optional[str] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ...) -> None: ...
+
+class Geometry(_message.Message):
+    __slots__ = ("parameters", "grid", "block")
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    GRID_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    parameters: _containers.RepeatedScalarFieldContainer[str]
+    grid: _containers.RepeatedScalarFieldContainer[str]
+    block: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, parameters: _Optional[_Iterable[str]] = ..., grid: _Optional[_Iterable[str]] = ..., block: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Kernel(_message.Message):
     __slots__ = ("name", "symbol", "signature", "resources", "max_threads", "required_block", "needs", "specialisation")

@@ -31,7 +31,8 @@ async def build(workshop: Workshop, compilers: ChildPool, task: BuildTask, set_p
 def _lay_out(workshop: Workshop, request: BuildRequest, temporary: Path) -> Compilation:
     source = request.source
     # The manifest's folder sits deep enough that paths with ../ stay inside the temporary one.
-    depth = max(path.split("/").count("..") for path in (*(f.path for f in source.files), *source.include_dirs))
+    paths = (*(file.path for file in source.files), *source.include_dirs)
+    depth = max((path.split("/").count("..") for path in paths), default=0)
     compilation = Compilation(request, temporary.joinpath("in", *["_"] * depth), temporary / "out")
     compilation.folder.mkdir(parents=True)
     compilation.output.mkdir()

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from kernelfarm.model.job import CacheMode, Policy
+from kernelfarm.model.job import CacheMode, Launch, Policy
 from kernelfarm_device_server.backends.interface import Reading
 from kernelfarm_device_server.measuring import interference, sampling
 from kernelfarm_device_server.measuring.interference import Counters
@@ -86,7 +86,7 @@ class ScriptedDevice:
 
 
 def measure(device_times):
-    job = LoadedJob(ScriptedDevice(device_times), ["k"], [None], [], CacheMode.WARM, Stopwatch())
+    job = LoadedJob(ScriptedDevice(device_times), [Launch(0, "k")], [None], [], CacheMode.WARM, Stopwatch())
     return job.measure(Policy(samples=4, warmup=0), 60, 1e-4)
 
 

@@ -15,7 +15,16 @@ from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.mailbox import Mailbox
 from kernelfarm_tracker.scheduler import events
 from kernelfarm_tracker.scheduler.core import Scheduler
-from kernelfarm_tracker.scheduler.instructions import Acknowledge, Dismiss, LookUp, Order, Publish, SaveBuild, SaveJob
+from kernelfarm_tracker.scheduler.instructions import (
+    Acknowledge,
+    Dismiss,
+    LookUp,
+    Order,
+    Publish,
+    SaveBuild,
+    SaveCeiling,
+    SaveJob,
+)
 from kernelfarm_tracker.store.store import RunRecord, Store
 
 log = logging.getLogger(__name__)
@@ -43,12 +52,13 @@ class Engine:
 
     async def restore(self) -> None:
         unfinished = await self.journal.read(Store.unfinished)
+        ceilings = await self.journal.read(Store.ceilings)
         # Microseconds outrun any count of tasks, so no fence recurs, even with a new database.
         stored = [record.lease.fence + 1 for record in unfinished.records if record.lease]
         self.scheduler = Scheduler(max([time.time_ns() // 1000, *stored]), *self._settings)
         self._live_runs = {run.id: run for run in unfinished.runs}
         self._last_read = time.monotonic()
-        self.apply(events.Restored(unfinished.records, unfinished.totals))
+        self.apply(events.Restored(unfinished.records, unfinished.totals, ceilings))
         for run in self._live_runs:
             asyncio.get_running_loop().call_later(REATTACH_PATIENCE_S, self._cancel_if_abandoned, run)
         if unfinished.records:
@@ -119,6 +129,8 @@ class Engine:
                     self.journal.changes.put_job(record, is_new)
                 case SaveBuild(key, product):
                     self._cache.add(key, product)
+                case SaveCeiling(ceiling):
+                    self.journal.changes.ceilings[ceiling[:4]] = ceiling
                 case LookUp(key):
                     if (products := self._cache.recall(key)) is None:
                         self._look_ups.put(key)

@@ -8,18 +8,20 @@ import dataclasses
 import importlib
 from types import ModuleType
 
+from kernelfarm.model.languages import GENERATED
 from kernelfarm.model.tasks import Product, Toolchain, WorkerInfo
 from kernelfarm.worker.compiling import Compilation
 
 _LANGUAGES = {
     "llvm_ir": ("llvm",),
+    "generated": (GENERATED,),
     "system_c": ("c", "c++"),
     "vulkan": ("glsl", "spirv"),
     "cuda": ("cuda", "ptx", "cubin", "llvm-nvptx"),
     "rocm": ("hip", "hsaco", "llvm-amdgpu"),
 }
 # The others are large, and many builders never use them.
-PRELOADED = [f"{__name__}.llvm_ir", f"{__name__}.system_c"]
+PRELOADED = [f"{__name__}.{name}" for name in ("llvm_ir", "generated", "system_c")]
 
 
 def _load(name: str) -> ModuleType:

@@ -52,9 +52,8 @@ class Runner:
             for launch, entry in zip(launches, entries, strict=True)
         ]
         restored = [buffers[argument.name] for argument in job.buffers if argument.is_restored]
-        names = [launch.entry for launch in launches]
         self._policy = job.policy
-        self._job = LoadedJob(session, names, steps, restored, job.policy.cache or self._default_cache, Stopwatch())
+        self._job = LoadedJob(session, launches, steps, restored, job.policy.cache or self._default_cache, Stopwatch())
         return {name: buffer.span for name, buffer in buffers.items() if buffer.span}
 
     def launch_first(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernelfarm.model.job import CacheMode, Policy
+from kernelfarm.model.job import CacheMode, Launch, Policy
 from kernelfarm.model.result import LaunchTiming, Timing
 from kernelfarm.model.statistics import median, median_interval
 from kernelfarm_device_server.backends.interface import Buffer, Reading, Session
@@ -24,7 +24,7 @@ NOTABLE_TIMER_SHARE = 0.1
 @dataclass
 class LoadedJob:
     session: Session[Any, Any, Any]
-    entries: Sequence[str]
+    launches: Sequence[Launch]
     steps: Sequence[object]
     restored: Sequence[Buffer]
     cache: CacheMode
@@ -84,7 +84,10 @@ class LoadedJob:
                 times[position].append(self.stopwatch.seconds(reading))
             if time.monotonic() > end:
                 break
-        return tuple(LaunchTiming(entry, median(sorted(own))) for entry, own in zip(self.entries, times, strict=True))
+        return tuple(
+            LaunchTiming(launch.entry, median(sorted(own)), launch.layer, launch.flops)
+            for launch, own in zip(self.launches, times, strict=True)
+        )
 
     def _sample(self, passes: int) -> float:
         return self.stopwatch.take(lambda: self._read(self.steps, self.restored, passes, flush=True))

@@ -10,6 +10,7 @@ from kernelfarm.model.result import Status
 from kernelfarm.model.tasks import DEVICE_SERVER, Outcome, WorkerInfo
 from kernelfarm_tracker.scheduler import events
 from kernelfarm_tracker.scheduler.builds import BuildTable
+from kernelfarm_tracker.scheduler.ceilings import Ceilings
 from kernelfarm_tracker.scheduler.instructions import Acknowledge, Dismiss, Instruction, Stop, Welcome
 from kernelfarm_tracker.scheduler.jobs import MAX_ATTEMPTS, JobState, JobTable
 from kernelfarm_tracker.scheduler.leases import LeaseTable
@@ -33,7 +34,8 @@ class Scheduler:
         self._orders = itertools.count()
         new_fence = itertools.count(first_fence).__next__
         self.registry = Registry()
-        self.jobs = JobTable(self._out)
+        self.ceilings = Ceilings(self._out)
+        self.jobs = JobTable(self.ceilings, self._out)
         self.builds = BuildTable(self.registry, new_fence, self._out)
         self.leases = LeaseTable(self.registry, self.jobs, new_fence, self._out)
         self._pipeline = Pipeline(self.registry, self.jobs, self.builds, self.leases)
@@ -75,6 +77,7 @@ class Scheduler:
                 assert_never(event)
 
     def _restore(self, event: events.Restored) -> None:
+        self.ceilings.restore(event.ceilings)
         states = [
             JobState(each.id, each.run, each.job, (next(self._orders), 0), binding=each.binding, attempts=each.attempts)
             for each in event.records

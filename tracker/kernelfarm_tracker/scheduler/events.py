@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from kernelfarm.model.job import Job
 from kernelfarm.model.tasks import Outcome, Product, WorkerInfo
-from kernelfarm_tracker.scheduler.records import JobRecord
+from kernelfarm_tracker.scheduler.records import Ceiling, JobRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +15,7 @@ class Restored:
 
     records: Sequence[JobRecord]
     totals: Mapping[str, int]
+    ceilings: Sequence[Ceiling] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from kernelfarm.model.result import Result
 from kernelfarm.model.tasks import BuildTask, JobTask, Product
-from kernelfarm_tracker.scheduler.records import JobRecord
+from kernelfarm_tracker.scheduler.records import Ceiling, JobRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,11 @@ class SaveJob:
 class SaveBuild:
     key: str
     product: Product
+
+
+@dataclass(frozen=True, slots=True)
+class SaveCeiling:
+    ceiling: Ceiling
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,4 +70,4 @@ class Dismiss:
 
 
 Order: TypeAlias = Welcome | Assign | Stop | Acknowledge | Dismiss
-Instruction: TypeAlias = SaveJob | SaveBuild | LookUp | Publish | Order
+Instruction: TypeAlias = SaveJob | SaveBuild | SaveCeiling | LookUp | Publish | Order

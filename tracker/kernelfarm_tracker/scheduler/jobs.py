@@ -7,6 +7,7 @@ from kernelfarm.model.job import Job, Program
 from kernelfarm.model.overview import Stage
 from kernelfarm.model.result import Build, Result, Status
 from kernelfarm.model.tasks import Entry, Offer, Product
+from kernelfarm_tracker.scheduler.ceilings import Ceilings
 from kernelfarm_tracker.scheduler.instructions import Instruction, Publish, SaveJob
 from kernelfarm_tracker.scheduler.records import Binding, JobRecord, LeaseRecord
 
@@ -34,6 +35,8 @@ class JobState:
     keys: tuple[str, ...] = ()
     products: dict[str, Product | None] = field(default_factory=dict)
     caused_build: bool = False
+    # What the builder wrote for a generated program, which `program` has then been filled in from.
+    written: tuple[Product, ...] = ()
     # From QUEUED on.
     entries: tuple[Entry, ...] = ()
     build: Build | None = None
@@ -67,8 +70,8 @@ class RunState:
 
 
 class JobTable:
-    def __init__(self, out: list[Instruction]) -> None:
-        self._out = out
+    def __init__(self, ceilings: Ceilings, out: list[Instruction]) -> None:
+        self._ceilings, self._out = ceilings, out
         self.runs: dict[str, RunState] = {}
 
     def add(self, state: JobState) -> None:
@@ -84,6 +87,10 @@ class JobTable:
         self._out.append(SaveJob(self._record(state)))
 
     def finish(self, state: JobState, result: Result) -> None:
+        if state.job.probe:
+            self._ceilings.learn(state.job.probe, result)
+        if result.device:
+            result = dataclasses.replace(result, device=self._ceilings.of(result.device))
         run = self.runs[state.run]
         del run.unfinished[state.id]
         if not run.unfinished:

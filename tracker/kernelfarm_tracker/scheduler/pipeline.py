@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from kernelfarm.model import verifier
+from kernelfarm.model import geometry, verifier
 from kernelfarm.model.languages import BUILT_BY_DRIVER, REMEDIES
 from kernelfarm.model.overview import Stage
 from kernelfarm.model.result import Build, Status, TaskFailedError
 from kernelfarm.model.target import Target
-from kernelfarm.model.tasks import BUILDER, BuildRequest, Offer
+from kernelfarm.model.tasks import BUILDER, BuildRequest, Offer, Product
 from kernelfarm_tracker.scheduler import placement
 from kernelfarm_tracker.scheduler.builds import BuildEnded, BuildState, BuildTable
 from kernelfarm_tracker.scheduler.jobs import JobState, JobTable
@@ -48,11 +48,14 @@ class Pipeline:
         key, outcome = ended.build.key, ended.outcome
         waiters = [state for state in ended.build.waiters.values() if state.stage == Stage.BUILDING]
         for position, state in enumerate(each for each in waiters if each.products.get(key, True) is None):
-            state.caused_build |= ended.compiled and position == 0
+            # Writing a kernel is not yet building it.
+            state.caused_build |= (
+                ended.compiled and position == 0 and not (outcome.product and outcome.product.geometry)
+            )
             if outcome.product:
                 state.products[key] = outcome.product
                 if all(state.products.values()):
-                    self._verify(state, now)
+                    self._go_on(state, now)
             elif outcome.status == Status.TIMEOUT and state.job.policy.build_timeout_s > ended.build.timeout_s:
                 self.start(state, now)  # the limit was another job's
             else:
@@ -97,7 +100,7 @@ class Pipeline:
 
     def _build(self, state: JobState, target: Target, offer: Offer | None) -> None:
         job = state.job
-        state.stage, state.offer, state.target = Stage.BUILDING, offer, str(target)
+        state.stage, state.offer, state.target, state.written = Stage.BUILDING, offer, str(target), ()
         try:
             if target.backend not in job.backends:
                 problem = f"it has no source for {target.backend}, only for {', '.join(job.backends)}."
@@ -109,23 +112,50 @@ class Pipeline:
         except Exception as error:
             self._reject(state, error)
             return
-        machine = offer.machine if offer else target.architecture
-        requests = [BuildRequest(source, job.defines, state.target, machine) for source in state.program.sources]
+        self._ask_for_builds(state)
+
+    def _ask_for_builds(self, state: JobState) -> None:
+        assert state.program
+        machine = state.offer.machine if state.offer else Target.parse(state.target).architecture
+        # A written kernel has its defines in its text, so one that a sweep doesn't change is compiled once.
+        defines = {} if state.written else state.job.defines
+        requests = [BuildRequest(source, defines, state.target, machine) for source in state.program.sources]
         state.keys = tuple(request.key() for request in requests)
         state.products = dict.fromkeys(state.keys)
         for key, request in zip(state.keys, requests, strict=True):
             self._builds.need(state, key, request)
 
-    def _verify(self, state: JobState, now: float) -> None:
+    def _go_on(self, state: JobState, now: float) -> None:
+        """All that the job asked for has been made."""
         assert state.program
         self.withdraw(state)
         products = [product for key in state.keys if (product := state.products[key])]
+        if state.program.is_generated:
+            self._compile_written(state, products)
+        else:
+            self._verify(state, products, now)
+
+    def _compile_written(self, state: JobState, written: list[Product]) -> None:
+        assert state.program
+        try:
+            state.program = geometry.fill_in(state.job, state.program, written)
+            verifier.verify_geometry(state.program, Target.parse(state.target))
+        except Exception as error:
+            self._reject(state, error)
+            return
+        state.written = tuple(written)
+        self._ask_for_builds(state)
+
+    def _verify(self, state: JobState, products: list[Product], now: float) -> None:
+        assert state.program
+        made = [*products, *state.written]
         state.build = Build(
             cached=not state.caused_build,
             target=state.target,
-            compiler=", ".join(dict.fromkeys(product.compiler for product in products)),
-            artifacts=tuple(artifact for product in products for artifact in product.artifacts),
+            compiler=", ".join(dict.fromkeys(product.compiler for product in made)),
+            artifacts=tuple(artifact for product in made for artifact in product.artifacts),
             log="\n".join(product.log for product in products if product.log),
+            defines={name: value for product in state.written for name, value in product.defines.items()},
         )
         try:
             target = Target.parse(state.target)

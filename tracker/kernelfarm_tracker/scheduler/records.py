@@ -1,15 +1,25 @@
-"""The part of a job's state that must outlive the tracker."""
+"""The part of the scheduler's state that must outlive the tracker."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelfarm.model.job import Job
+from kernelfarm.model.job import Job, Probe
 from kernelfarm.model.result import Result
 
 
 class Binding(NamedTuple):
     backend: str
     model: str
+
+
+class Ceiling(NamedTuple):
+    backend: str
+    model: str
+    driver: str
+    probe: Probe
+    # The probe's bytes or operations, and its rate.
+    work: float
+    billions_per_s: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,8 @@ def devices(scheduler: Scheduler) -> list[Device]:
             busy = offer.device.state == DeviceState.IDLE and not scheduler.leases.holders.keys().isdisjoint(
                 offer.units
             )
-            found.append(dataclasses.replace(offer.device, state=DeviceState.BUSY) if busy else offer.device)
+            device = scheduler.ceilings.of(offer.device)
+            found.append(dataclasses.replace(device, state=DeviceState.BUSY) if busy else device)
     return sorted(found, key=lambda device: (device.server, preference(device)))
 
 

@@ -7,18 +7,21 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from kernelfarm.model.job import Job
+from kernelfarm.model.job import Job, Probe
 from kernelfarm.model.overview import RunSummary
 from kernelfarm.model.result import Result, Status, job_position
 from kernelfarm.model.tasks import Product
 from kernelfarm.transport import wire
-from kernelfarm_tracker.scheduler.records import Binding, JobRecord, LeaseRecord
-from kernelfarm_tracker.store.tables import builds, jobs, runs
+from kernelfarm_tracker.scheduler.records import Binding, Ceiling, JobRecord, LeaseRecord
+from kernelfarm_tracker.store.tables import builds, ceilings, jobs, runs
 
 # Built once: making a statement costs more than running it.
-_INSERT_RUN, _INSERT_JOB, _INSERT_BUILD = runs.insert(), jobs.insert(), builds.insert()
+_INSERT_RUN, _INSERT_JOB, _INSERT_BUILD, _INSERT_CEILING = (table.insert() for table in (runs, jobs, builds, ceilings))
 _UPDATE_JOB = jobs.update().where(*(column == sa.bindparam(f"its_{column.name}") for column in jobs.primary_key))
-_DELETE_BUILD = builds.delete().where(*(column == sa.bindparam(column.name) for column in builds.primary_key))
+_DELETE_BUILD, _DELETE_CEILING = (
+    table.delete().where(*(column == sa.bindparam(column.name) for column in table.primary_key))
+    for table in (builds, ceilings)
+)
 _FINGERPRINT = sa.select(runs.c.fingerprint).where(runs.c.id == sa.bindparam("run"))
 _PRODUCTS = sa.select(builds.c.product).where(builds.c.key == sa.bindparam("key")).order_by(builds.c.created.desc())
 
@@ -40,9 +43,10 @@ class Changes:
     new_jobs: dict[str, JobRecord] = field(default_factory=dict)
     changed_jobs: dict[str, JobRecord] = field(default_factory=dict)
     builds: dict[tuple[str, str], Product] = field(default_factory=dict)
+    ceilings: dict[tuple[str, ...], Ceiling] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.runs or self.new_jobs or self.changed_jobs or self.builds)
+        return bool(self.runs or self.new_jobs or self.changed_jobs or self.builds or self.ceilings)
 
     def put_job(self, record: JobRecord, is_new: bool) -> None:
         (self.new_jobs if is_new or record.id in self.new_jobs else self.changed_jobs)[record.id] = record
@@ -72,12 +76,15 @@ class Store:
             {"key": key, "compiler": compiler, "created": time.time(), "product": wire.to_bytes(product)}
             for (key, compiler), product in changes.builds.items()
         ]
+        measured = [{**each._asdict(), "probe": each.probe.value} for each in changes.ceilings.values()]
         writes: list[tuple[sa.Executable, list[dict[str, Any]]]] = [
             (_INSERT_RUN, [vars(run) for run in changes.runs]),
             (_INSERT_JOB, new_jobs),
             (_UPDATE_JOB, changed_jobs),
             (_DELETE_BUILD, products),
             (_INSERT_BUILD, products),
+            (_DELETE_CEILING, measured),
+            (_INSERT_CEILING, measured),
         ]
         with self._connection.begin():
             for statement, rows in writes:
@@ -97,6 +104,9 @@ class Store:
             {run: count for run, count in self._read(counts)},  # noqa: C416 (rows aren't pairs to mypy)
             [_record_of(row) for row in self._read(waiting.order_by(runs.c.sequence, jobs.c.position, jobs.c.copy))],
         )
+
+    def ceilings(self) -> list[Ceiling]:
+        return [Ceiling(*row)._replace(probe=Probe(row.probe)) for row in self._read(sa.select(ceilings))]
 
     def fingerprint(self, run: str) -> str | None:
         return next((row.fingerprint for row in self._read(_FINGERPRINT, run=run)), None)

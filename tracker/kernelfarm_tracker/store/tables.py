@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
@@ -43,4 +43,12 @@ builds = sa.Table(
     sa.Column("compiler", sa.String, primary_key=True),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("product", sa.LargeBinary, nullable=False),
+)
+
+ceilings = sa.Table(
+    "ceilings",
+    metadata,
+    *(sa.Column(name, sa.String, primary_key=True) for name in ("backend", "model", "driver", "probe")),
+    sa.Column("work", sa.Double, nullable=False),
+    sa.Column("billions_per_s", sa.Double, nullable=False),
 )

@@ -1,0 +1,27 @@
+"""Generated kernels. This build gives only a source, which is then built as a user's would be."""
+
+import functools
+import hashlib
+from pathlib import Path
+
+from kernelfarm.model.languages import GENERATED
+from kernelfarm.model.tasks import Product, Toolchain
+from kernelfarm.operators import contract
+from kernelfarm.worker.compiling import Compilation
+from kernelfarm_builder import generator
+from kernelfarm_builder.generator.generate import generate
+
+
+@functools.cache
+def toolchains() -> list[Toolchain]:
+    """The generator is known by its own code, so that no change to it can be hidden by the cache."""
+    digest = hashlib.sha256(Path(contract.__file__).read_bytes())
+    for path in sorted(Path(generator.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return [Toolchain(GENERATED, f"kernelfarm generator {digest.hexdigest()[:8]}")]
+
+
+def build(compilation: Compilation) -> Product:
+    written = generate(compilation.path, compilation.target, compilation.request.defines)
+    source = compilation.artifact(written.suffix, written.text.encode())
+    return Product(artifacts=(source,), geometry=written.geometry, defines=written.defines)

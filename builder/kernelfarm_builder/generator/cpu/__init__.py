@@ -1,0 +1,1 @@
+"""The patterns on a CPU: tasks for the cores, and explicit vectors within a task."""

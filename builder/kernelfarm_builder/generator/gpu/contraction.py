@@ -1,0 +1,129 @@
+"""A contraction as a tiled matrix product.
+
+A block owns one tile of the result, and each thread a micro tile of that in registers. Both operands pass
+through shared memory, and the next stretch of k is fetched while this one is multiplied.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernelfarm_builder.generator.code import Array, Code
+from kernelfarm_builder.generator.expressions import Expr, cdiv, fma, maximum, minimum, where, wrap
+from kernelfarm_builder.generator.schedule import MOST_UNROLLED, Contraction, Tiles
+
+# Spreads a transposing store over the banks of shared memory, and keeps rows aligned for loads of four.
+_PADDING = 4
+
+
+class _Copy(NamedTuple):
+    """One element that a thread moves from an operand to shared memory, at each stretch of k."""
+
+    shared: Array
+    at: Expr
+    value: Expr
+    # These matter only where the threads don't divide the tile.
+    conditions: list[Expr]
+
+
+class TiledProduct:
+    def __init__(self, code: Code, of: Contraction, tiles: Tiles, threads: int, shared_bytes: int) -> None:
+        self._code, self._of = code, of
+        self._micro_m, self._micro_n = tiles.choose("MICRO_M", 8), tiles.choose("MICRO_N", 4)
+        # Sixteen threads across write 64 bytes in a row.
+        across = min(threads, 16)
+        self._tile_m = tiles.choose("TILE_M", threads // across * self._micro_m, self._micro_m)
+        self._tile_n = tiles.choose("TILE_N", across * self._micro_n, self._micro_n)
+        self._pitch_m, self._pitch_n = self._tile_m + _PADDING, self._tile_n + _PADDING
+        fitting = max(shared_bytes // (4 * (self._pitch_m + self._pitch_n)), 1)
+        self._tile_k = tiles.choose("TILE_K", min(16, 1 << fitting.bit_length() - 1))
+        self._left = code.local("left", self._tile_k * self._pitch_m)
+        self._right = code.local("right", self._tile_k * self._pitch_n)
+        self._across = self._tile_n // self._micro_n
+        self.threads = self._tile_m // self._micro_m * self._across
+        tiles.require(code.local_bytes, shared_bytes, "bytes of shared memory")
+        tiles.require(self._tile_k * self._micro_m * self._micro_n, MOST_UNROLLED, "unrolled products")
+        self._tiles_m, self._tiles_n = cdiv(of.m, self._tile_m), cdiv(of.n, self._tile_n)
+        self.blocks = of.batches * self._tiles_m * self._tiles_n
+
+    def compute(self, block: Expr, thread: Expr) -> None:
+        code, of = self._code, self._of
+        self._thread = thread
+        self._batch = code.let("batch", block // (self._tiles_m * self._tiles_n))
+        self._top = code.let("top", block // self._tiles_n % self._tiles_m * self._tile_m)
+        self._first = code.let("first", block % self._tiles_n * self._tile_n)
+        self._k = code.let("k", of.taps * of.depth)
+        # Rows and columns past the end repeat the last one, and their sums are dropped.
+        self._rows = [
+            [code.let("row", each) for each in of.row(self._batch, code.let("real", minimum(self._top + i, of.m - 1)))]
+            for i, _ in self._share(self._tile_k, self._tile_m)[1]
+        ]
+        # A thread's rows are neighbours, for wide loads. Its columns are spread out, for coalesced stores.
+        i, j = code.let("i", thread // self._across * self._micro_m), code.let("j", thread % self._across)
+        rows = [i + row for row in range(self._micro_m)]
+        columns = [j + column * self._across for column in range(self._micro_n)]
+        sums = [[code.variable("sum", 0.0) for _ in columns] for _ in rows]
+
+        begin = code.variable("begin", 0)
+        fetched = [code.variable("fetched", copy.value) for copy in self._copies(begin)]
+        with code.repeat_while(begin < self._k):
+            code.set(begin, begin + self._tile_k)
+            copies = list(self._copies(begin))
+            for copy, value in zip(copies, fetched, strict=True):
+                with code.when(*copy.conditions):
+                    copy.shared[copy.at] = value
+            code.barrier()
+            for copy, value in zip(copies, fetched, strict=True):
+                code.set(value, copy.value)
+            self._multiply(rows, columns, sums)
+            code.barrier()
+
+        for row, totals in zip(rows, sums, strict=True):
+            with code.when(self._top + row < of.m):
+                for column, total in zip(columns, totals, strict=True):
+                    with code.when(self._first + column < of.n):
+                        of.finish(self._batch, self._top + row, self._first + column, total)
+
+    def _multiply(self, rows: list[Expr], columns: list[Expr], sums: list[list[Expr]]) -> None:
+        code = self._code
+        for k in range(self._tile_k):
+            lefts = [code.let("left", self._left[row + k * self._pitch_m]) for row in rows]
+            rights = [code.let("right", self._right[column + k * self._pitch_n]) for column in columns]
+            for left, totals in zip(lefts, sums, strict=True):
+                for right, total in zip(rights, totals, strict=True):
+                    code.set(total, fma(left, right, total))
+
+    def _copies(self, begin: Expr) -> Iterator[_Copy]:
+        code, of = self._code, self._of
+        ks, rows = self._share(self._tile_k, self._tile_m)
+        for k, k_fits in ks:
+            number = code.let("number", wrap(0) if of.taps.is_constant(1) else (begin + k) // maximum(of.depth, 1))
+            tap = [code.let("tap", each) for each in of.tap(number)]
+            at = code.let("at", begin + k - number * of.depth)
+            for (i, i_fits), row in zip(rows, self._rows, strict=True):
+                value = where(begin + k < self._k, of.left(row, tap, at), 0.0)
+                yield _Copy(self._left, k * self._pitch_m + i, value, k_fits + i_fits)
+
+        if of.right_runs_along_k:
+            ks, columns = self._share(self._tile_k, self._tile_n)
+        else:
+            columns, ks = self._share(self._tile_n, self._tile_k)
+        for j, j_fits in columns:
+            column = code.let("column", minimum(self._first + j, of.n - 1))
+            for k, k_fits in ks:
+                outer, inner = (column, begin + k) if of.right_runs_along_k else (begin + k, column)
+                value = where(begin + k < self._k, of.right(self._batch, outer, inner), 0.0)
+                yield _Copy(self._right, k * self._pitch_n + j, value, k_fits + j_fits)
+
+    def _share(self, contiguous: int, other: int) -> list[list[tuple[Expr, list[Expr]]]]:
+        """Return this thread's positions along each axis of a tile, with the conditions for each to be its own."""
+        along = min(self.threads, contiguous)
+        down = self.threads // along
+        spare = [self._thread < along * down] * bool(self.threads % along)
+        axes = ((self._thread % along, along, contiguous, spare), (self._thread // along, down, other, list[Expr]()))
+        return [
+            [
+                (first + step, also + [first + step < extent] * (step + stride > extent))
+                for step in range(0, extent, stride)
+            ]
+            for first, stride, extent, also in axes
+        ]

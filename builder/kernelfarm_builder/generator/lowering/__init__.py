@@ -1,0 +1,1 @@
+"""Prints scheduled code in each back end's language."""

@@ -1,0 +1,1 @@
+"""The built-in benchmarks: operators, networks and suites. Their kernels are written by the builder."""

@@ -1,0 +1,114 @@
+"""Puts one built-in job together: its buffers, and its launches of generated kernels."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Sequence
+from importlib import resources
+
+from kernelfarm.model.dtypes import DataType
+from kernelfarm.model.job import Argument, File, Job, Launch, Probe, Program, Recipe, RecipeKind, Role, Source
+from kernelfarm.model.languages import BACKENDS, GENERATED
+from kernelfarm.operators.contract import MOST_ELEMENTS
+
+FLOAT32, INT32 = DataType("float32"), DataType("int32")
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.flops: int | None = None
+        self.probe: Probe | None = None
+        self.timeout_s: float | None = None
+        self.blobs: dict[str, bytes] = {}
+        self._arguments: dict[str, Argument] = {}
+        self._launches: dict[str, list[Launch]] = {backend: [] for backend in BACKENDS}
+
+    def input(self, name: str, shape: Sequence[int], init: str | None = None) -> str:
+        return self._add(Argument(name, Role.IN, FLOAT32, tuple(shape), init=_recipe(init)))
+
+    def scratch(self, name: str, shape: Sequence[int], dtype: DataType = FLOAT32) -> str:
+        return self._add(Argument(name, Role.SCRATCH, dtype, tuple(shape)))
+
+    def output(
+        self,
+        name: str,
+        shape: Sequence[int],
+        expect: str | Recipe,
+        rtol: float = 0.0,
+        atol: float | None = 0.0,
+        dtype: DataType = FLOAT32,
+    ) -> str:
+        """It must be exact, unless it is given tolerances. An `atol` of None follows the expected values."""
+        relative, absolute = _recipe(repr(rtol)), None if atol is None else _recipe(repr(atol))
+        return self._add(
+            Argument(name, Role.OUT, dtype, tuple(shape), expect=_recipe(expect), rtol=relative, atol=absolute)
+        )
+
+    def reference(self, function: str, appendix: str = "") -> Recipe:
+        """The module travels with the job, so that a stored job is always judged in the same way."""
+        source = (resources.files(__package__) / "reference.py").read_bytes() + appendix.encode()
+        file = File("reference.py", hashlib.sha256(source).hexdigest())
+        self.blobs[file.digest] = source
+        return Recipe(RecipeKind.FUNCTION, function, file)
+
+    def launch(
+        self,
+        kernel: str,
+        buffers: Sequence[str],
+        scalars: dict[str, int] | dict[str, float],
+        *,
+        backends: Sequence[str] = BACKENDS,
+        layer: str | None = None,
+        flops: int | None = None,
+    ) -> None:
+        args = (*buffers, *(self._scalar(name, value) for name, value in scalars.items()))
+        for backend in backends:
+            self._launches[backend].append(Launch(0, kernel, args, layer=layer, flops=flops and float(flops)))
+
+    def job(self, name: str) -> Job:
+        """Its bytes are the least traffic there can be: each input read once, and each output written once."""
+        arguments = tuple(self._arguments.values())
+        return Job(
+            name,
+            arguments=arguments,
+            programs=tuple(_program(backend, launches) for backend, launches in self._launches.items()),
+            flops=None if self.flops is None else float(self.flops),
+            bytes=float(sum(each.size_bytes for each in arguments if each.role in (Role.IN, Role.OUT))),
+            probe=self.probe,
+        )
+
+    def _add(self, buffer: Argument) -> str:
+        require_indexable(f"'{buffer.name}'", buffer.shape)
+        self._arguments[buffer.name] = buffer
+        return buffer.name
+
+    def _scalar(self, name: str, value: float) -> str:
+        """Launches share a scalar where they agree on its value."""
+        dtype = FLOAT32 if isinstance(value, float) else INT32
+        packed = dtype.pack(value)
+        if name in self._arguments and self._arguments[name].value != packed:
+            name = f"{name}_{value}"
+        self._arguments[name] = Argument(name, Role.SCALAR, dtype, value=packed)
+        return name
+
+
+def require_indexable(what: str, shape: Sequence[int]) -> None:
+    """An empty array counts too, since its kernel still multiplies the other extents."""
+    if math.prod(filter(None, shape)) > MOST_ELEMENTS:
+        raise ValueError(
+            f"{what} would have the shape {list(shape)}, but generated kernels index up to {MOST_ELEMENTS} elements. "
+            "Use smaller sizes."
+        )
+
+
+def _recipe(given: str | Recipe | None) -> Recipe | None:
+    return Recipe(RecipeKind.EXPRESSION, given) if isinstance(given, str) else given
+
+
+def _program(backend: str, launches: Sequence[Launch]) -> Program:
+    kernels = list(dict.fromkeys(launch.entry for launch in launches))
+    return Program(
+        backend,
+        tuple(Source(GENERATED, (), kernel=kernel) for kernel in kernels),
+        tuple(dataclasses.replace(launch, source=kernels.index(launch.entry)) for launch in launches),
+    )

@@ -1,0 +1,44 @@
+"""What the probes have measured of each model of device."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+
+from kernelfarm.model.device import Device
+from kernelfarm.model.job import Probe
+from kernelfarm.model.result import Result
+from kernelfarm_tracker.scheduler.instructions import Instruction, SaveCeiling
+from kernelfarm_tracker.scheduler.records import Ceiling
+
+
+class Ceilings:
+    def __init__(self, out: list[Instruction]) -> None:
+        self._out = out
+        self._known: dict[tuple[str, str, str, Probe], Ceiling] = {}
+
+    def restore(self, ceilings: Iterable[Ceiling]) -> None:
+        self._known = {(each.backend, each.model, each.driver, each.probe): each for each in ceilings}
+
+    def learn(self, probe: Probe, result: Result) -> None:
+        """Noise only slows a probe, so the best rate stands. But a larger probe outranks one that a cache helped."""
+        work, rate = (result.bytes, result.gb_per_s) if probe == Probe.BANDWIDTH else (result.flops, result.gflop_per_s)
+        if not (result.device and result.checked and work and rate and 0 < rate < math.inf):
+            return
+        key = (*_model(result.device), probe)
+        if key not in self._known or (work, rate) > (self._known[key].work, self._known[key].billions_per_s):
+            self._known[key] = Ceiling(*key, work, rate)
+            self._out.append(SaveCeiling(self._known[key]))
+
+    def of(self, device: Device) -> Device:
+        """Return the device with its ceilings."""
+        arithmetic, bandwidth = (
+            ceiling.billions_per_s if (ceiling := self._known.get((*_model(device), probe))) else None
+            for probe in (Probe.ARITHMETIC, Probe.BANDWIDTH)
+        )
+        if (arithmetic, bandwidth) == (device.peak_gflop_per_s, device.peak_gb_per_s):
+            return device
+        return dataclasses.replace(device, peak_gflop_per_s=arithmetic, peak_gb_per_s=bandwidth)
+
+
+def _model(device: Device) -> tuple[str, str, str]:
+    return device.backend, device.name, device.driver
