@@ -21,14 +21,19 @@ def devices(tracker: opt.Tracker = None, as_json: opt.Json = False) -> None:
     if not found:
         print("The farm has no devices. Start `kfarm device-server` on a machine that has one.")
         return
-    from kernelfarm.cli.terminal import console, table, text
+    from kernelfarm.cli.terminal import console, table, text, three_digits
 
-    rows = table("id", "name", "state", "memory", "physical device", "labels", numeric=["memory"])
+    probed = any(device.peak_gflop_per_s or device.peak_gb_per_s for device in found)
+    figures = ["memory", *["peak GFLOP/s", "peak GB/s"] * probed]
+    rows = table("id", "name", "state", *figures, "physical device", "labels", numeric=figures)
     rows.columns[0].no_wrap = True
     for device in found:
         labels = ",".join(f"{name}={value}" for name, value in device.labels.items())
         memory = f"{device.memory_bytes / 2**30:.1f} GiB"
-        rows.add_row(*map(text, (device.id, device.name, device.state, memory, device.physical, labels)))
+        peaks = [
+            three_digits(peak) if peak else "-" for peak in (device.peak_gflop_per_s, device.peak_gb_per_s)
+        ] * probed
+        rows.add_row(*map(text, (device.id, device.name, device.state, memory, *peaks, device.physical, labels)))
     console().print(rows, *(text(f"{each.id}: {each.problem}") for each in found if each.problem), sep="\n")
 
 

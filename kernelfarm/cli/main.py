@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernelfarm.cli import doctor, inspecting, running, starter
+from kernelfarm.cli import catalog, doctor, inspecting, running, starter
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.version import __version__
 
@@ -17,6 +17,7 @@ COMMANDS = (
     running.show,
     running.rerun,
     running.cancel,
+    catalog.ops,
     inspecting.devices,
     inspecting.status,
     inspecting.target,

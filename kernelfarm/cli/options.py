@@ -40,6 +40,7 @@ WaitForDevice = Annotated[
     float | None, Option(metavar="SECONDS", help="Wait this long for a matching device to register.")
 ]
 Save = Annotated[Path | None, Option(metavar="DIR", help="Write each job's inputs and outputs to DIR/JOB.npz.")]
+Layers = Annotated[bool, Option("--layers", help="Show the time of every layer or launch, however many there are.")]
 Detach = Annotated[bool, Option("--detach", help="Return once the run is stored.")]
 
 

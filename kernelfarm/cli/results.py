@@ -12,13 +12,13 @@ from kernelfarm.cli import terminal
 from kernelfarm.cli.terminal import duration, text, three_digits
 from kernelfarm.client.run import Run
 from kernelfarm.model.job import DefineValue, describe_point
-from kernelfarm.model.result import Resources, Result, Status
+from kernelfarm.model.result import LaunchTiming, Resources, Result, Status
 
-# A long pipeline's launches are left to --json.
-MOST_LAUNCH_ROWS = 8
+# Of a longer pipeline, only the slowest launches are shown unasked.
+MOST_LAUNCH_ROWS, SLOWEST_LAUNCH_ROWS = 8, 3
 
 
-def print_run(run: Run, built_only: bool = False) -> None:
+def print_run(run: Run, built_only: bool = False, layers: bool = False) -> None:
     console, results = terminal.console(), run.results
     titles = _titles(results)
     groups: dict[str, list[Result]] = {}
@@ -28,9 +28,11 @@ def print_run(run: Run, built_only: bool = False) -> None:
     for place, members in groups.items():
         if place:
             console.print(text(place, "bold"))
-        console.print((_build_table if built_only else _timing_table)(members, titles))
+        console.print(_build_table(members, titles) if built_only else _timing_table(members, titles, layers))
         _print_notes(console, members, titles)
         console.print()
+    if not built_only and _is_worth_a_matrix(results, len(groups), titles):
+        console.print(_by_device(groups, titles), "")
     if run.pending:
         console.print(terminal.pending_table(run.pending), "")
     tally = [f"{number} {status}" for status, number in Counter(result.status for result in results).items()]
@@ -61,8 +63,9 @@ def _verdict(result: Result, when_ok: Text) -> Text:
     return when_ok if result.ok else text(result.status, "yellow" if result.status == Status.CANCELLED else "red")
 
 
-def _timing_table(results: Sequence[Result], titles: dict[str, str]) -> Table:
-    figures = ("median", "95% interval", "GFLOP/s", "GB/s")
+def _timing_table(results: Sequence[Result], titles: dict[str, str], layers: bool) -> Table:
+    rooflines = any(result.roofline for result in results)
+    figures = ("median", "95% interval", "GFLOP/s", "GB/s", *["roofline"] * rooflines)
     table = terminal.table("benchmark", *figures, "check", numeric=figures)
     table.columns[-1].no_wrap = True
     for result in results:
@@ -73,12 +76,46 @@ def _timing_table(results: Sequence[Result], titles: dict[str, str]) -> Table:
             else ["-", "-"]
         )
         rates = ["-" if rate is None else three_digits(rate) for rate in (result.gflop_per_s, result.gb_per_s)]
+        rates += [f"{result.roofline.share:.0%}" if result.roofline else "-"] * rooflines
         passed = text("passed", "green") if result.checked else text("unchecked", "yellow")
         table.add_row(text(titles[result.job]), *times, *rates, _verdict(result, passed))
-        if timing and len(timing.launches) <= MOST_LAUNCH_ROWS:
-            for number, launch in enumerate(timing.launches, 1):
-                table.add_row(text(f"  {number}. {launch.entry}"), duration(launch.median_s), style="dim")
+        _add_launches(table, timing.launches if timing else (), layers)
     return table
+
+
+def _add_launches(table: Table, launches: Sequence[LaunchTiming], every: bool) -> None:
+    shown = list(enumerate(launches, 1))
+    if len(shown) > MOST_LAUNCH_ROWS and not every:
+        shown = sorted(shown, key=lambda row: -row[1].median_s)[:SLOWEST_LAUNCH_ROWS]
+    for number, launch in shown:
+        rate = three_digits(launch.flops / launch.median_s / 1e9) if launch.flops else ""
+        table.add_row(
+            text(f"  {number}. {launch.layer or launch.entry}"), duration(launch.median_s), "", rate, style="dim"
+        )
+    if len(shown) < len(launches):
+        table.add_row(text(f"  and {len(launches) - len(shown)} quicker: --layers"), style="dim")
+
+
+def _by_device(groups: dict[str, list[Result]], titles: dict[str, str]) -> Table:
+    """The medians, with a row for each benchmark and a column for each device."""
+    rows: dict[str, dict[str, Text]] = {}
+    for place, members in groups.items():
+        for result in members:
+            median = text(duration(result.timing.median_s) if result.timing else "")
+            rows.setdefault(titles[result.job], {})[place] = _verdict(result, median)
+    table = terminal.table("benchmark")
+    for place in groups:
+        table.add_column(text(place.replace(" on ", "\n", 1) or "no device"), justify="right", overflow="fold")
+    for title, cells in rows.items():
+        table.add_row(text(title), *(cells.get(place, "-") for place in groups))
+    return table
+
+
+def _is_worth_a_matrix(results: Sequence[Result], devices: int, titles: dict[str, str]) -> bool:
+    networks = {
+        result.name for result in results if result.timing and any(each.layer for each in result.timing.launches)
+    }
+    return len(networks) > 1 or (devices > 1 and len(set(titles.values())) > 1)
 
 
 def _build_table(results: Sequence[Result], titles: dict[str, str]) -> Table:

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NoReturn
 
 import typer
 
@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 
 SCHEMA = 1
 EXIT_FAILED, EXIT_INTERRUPTED = 1, 130
+
+
+class _View(NamedTuple):
+    as_json: bool
+    layers: bool = False
+    built_only: bool = False
 
 
 def run(
@@ -38,6 +44,7 @@ def run(
         bool, typer.Option("--sanitize", help="Run OpenCL kernels under Oclgrind, to find bad accesses and races.")
     ] = False,
     save: opt.Save = None,
+    layers: opt.Layers = False,
     detach: opt.Detach = False,
     tracker: opt.Tracker = None,
     as_json: opt.Json = False,
@@ -60,7 +67,7 @@ def run(
                 save=save,
                 **overrides,
             )
-        _conclude(started, as_json, detach=detach)
+        _conclude(started, _View(as_json, layers), detach)
 
 
 def build(
@@ -83,7 +90,7 @@ def build(
     with open_farm(tracker) as farm:
         with _users_prints_on_stderr():
             started = farm.submit_build(benches, target, on=on, build_timeout=build_timeout, output=output, **overrides)
-        _conclude(started, as_json, built_only=True)
+        _conclude(started, _View(as_json, built_only=True))
 
 
 def show(
@@ -92,6 +99,7 @@ def show(
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Fetch the arrays of a run made with --save.")
     ] = None,
+    layers: opt.Layers = False,
     tracker: opt.Tracker = None,
     as_json: opt.Json = False,
 ) -> None:
@@ -102,7 +110,7 @@ def show(
         found = farm.get(run_id, save=save)
         if wait:
             follow(found)
-        _report(found, as_json)
+        _report(found, _View(as_json, layers))
 
 
 def rerun(
@@ -115,6 +123,7 @@ def rerun(
     build_timeout: opt.BuildTimeout = None,
     wait_for_device: opt.WaitForDevice = None,
     save: opt.Save = None,
+    layers: opt.Layers = False,
     detach: opt.Detach = False,
     tracker: opt.Tracker = None,
     as_json: opt.Json = False,
@@ -132,7 +141,7 @@ def rerun(
             wait_for_device=wait_for_device,
             save=save,
         )
-        _conclude(started, as_json, detach=detach)
+        _conclude(started, _View(as_json, layers), detach)
 
 
 def cancel(run_id: opt.RunId, tracker: opt.Tracker = None, as_json: opt.Json = False) -> None:
@@ -172,9 +181,9 @@ def _read_overrides(sizes: list[str] | None, defines: list[str] | None) -> dict[
     return {"sizes": opt.read_lists("-s", sizes, "n=1,2"), "defines": opt.read_lists("-D", defines, "BLOCK=32,64")}
 
 
-def _conclude(started: "Run", as_json: bool, detach: bool = False, built_only: bool = False) -> None:
+def _conclude(started: "Run", view: _View, detach: bool = False) -> None:
     if detach:
-        if as_json:
+        if view.as_json:
             print_json({"run": started.id, "results": [], "unfinished": started.total})
         else:
             print(f"Run {started.id} is stored. Follow it with: kfarm show {started.id} --wait [--save DIR]")
@@ -186,17 +195,17 @@ def _conclude(started: "Run", as_json: bool, detach: bool = False, built_only: b
     except KeyboardInterrupt:
         started.cancel()
         started.wait()
-        _report(started, as_json, built_only, EXIT_INTERRUPTED)
-    _report(started, as_json, built_only)
+        _report(started, view, EXIT_INTERRUPTED)
+    _report(started, view)
 
 
-def _report(shown: "Run", as_json: bool, built_only: bool = False, exit_status: int | None = None) -> NoReturn:
+def _report(shown: "Run", view: _View, exit_status: int | None = None) -> NoReturn:
     results = shown.results
-    if as_json:
+    if view.as_json:
         unfinished = shown.total - len(results)
         print_json({"run": shown.id, "results": [result.to_json() for result in results], "unfinished": unfinished})
     else:
         from kernelfarm.cli.results import print_run
 
-        print_run(shown, built_only)
+        print_run(shown, view.built_only, view.layers)
     raise typer.Exit(exit_status or (0 if all(result.ok for result in results) else EXIT_FAILED))

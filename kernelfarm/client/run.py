@@ -8,7 +8,7 @@ import grpc
 from kernelfarm.client.connection import Connection
 from kernelfarm.client.downloads import Downloads
 from kernelfarm.model.overview import Pending
-from kernelfarm.model.result import Result, job_position
+from kernelfarm.model.result import Result, job_position, share_ceilings
 from kernelfarm.transport import wire
 from kernelfarm.v1 import farm_pb2
 
@@ -37,7 +37,7 @@ class Run:
     @property
     def results(self) -> list[Result]:
         """The results so far, in the order of their jobs."""
-        return sorted(self._arrived, key=lambda result: job_position(result.job))
+        return sorted(share_ceilings(self._arrived), key=lambda result: job_position(result.job))
 
     @property
     def finished(self) -> int:

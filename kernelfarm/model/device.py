@@ -36,6 +36,11 @@ class Device:
     peak_gb_per_s: float | None = None
 
     @property
+    def model(self) -> tuple[str, str, str]:
+        """Devices that agree on this have the same ceilings."""
+        return self.backend, self.name, self.driver
+
+    @property
     def local_id(self) -> str:
         """The id without the server's name."""
         return self.id.rpartition("/")[2]

@@ -1,6 +1,7 @@
 """What became of a job. See proto/kernelfarm/v1/result.proto."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
@@ -151,6 +152,16 @@ class Result:
 
     def _billions_per_s(self, amount: float | None) -> float | None:
         return None if amount is None or self.timing is None else amount / self.timing.median_s / 1e9
+
+
+def share_ceilings(results: Sequence[Result]) -> Iterator[Result]:
+    """Give each of a run's results the latest ceilings of its device, since its probes may not have ended first."""
+    by_end = sorted(results, key=lambda result: result.lease.end if result.lease else 0)
+    latest = {result.device.model: result.device for result in by_end if result.device}
+    for result in results:
+        if (own := result.device) and ((last := latest[own.model]).peak_gflop_per_s or last.peak_gb_per_s):
+            own = dataclasses.replace(own, peak_gflop_per_s=last.peak_gflop_per_s, peak_gb_per_s=last.peak_gb_per_s)
+        yield result if own is result.device else dataclasses.replace(result, device=own)
 
 
 def job_position(job_id: str) -> tuple[int, ...]:

@@ -24,7 +24,7 @@ class Ceilings:
         work, rate = (result.bytes, result.gb_per_s) if probe == Probe.BANDWIDTH else (result.flops, result.gflop_per_s)
         if not (result.device and result.checked and work and rate and 0 < rate < math.inf):
             return
-        key = (*_model(result.device), probe)
+        key = (*result.device.model, probe)
         if key not in self._known or (work, rate) > (self._known[key].work, self._known[key].billions_per_s):
             self._known[key] = Ceiling(*key, work, rate)
             self._out.append(SaveCeiling(self._known[key]))
@@ -32,13 +32,9 @@ class Ceilings:
     def of(self, device: Device) -> Device:
         """Return the device with its ceilings."""
         arithmetic, bandwidth = (
-            ceiling.billions_per_s if (ceiling := self._known.get((*_model(device), probe))) else None
+            ceiling.billions_per_s if (ceiling := self._known.get((*device.model, probe))) else None
             for probe in (Probe.ARITHMETIC, Probe.BANDWIDTH)
         )
         if (arithmetic, bandwidth) == (device.peak_gflop_per_s, device.peak_gb_per_s):
             return device
         return dataclasses.replace(device, peak_gflop_per_s=arithmetic, peak_gb_per_s=bandwidth)
-
-
-def _model(device: Device) -> tuple[str, str, str]:
-    return device.backend, device.name, device.driver
