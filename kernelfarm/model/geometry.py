@@ -7,12 +7,11 @@ from kernelfarm.model.expressions import evaluate_count
 from kernelfarm.model.job import Job, Launch, Program, Source
 from kernelfarm.model.languages import WRITTEN_IN
 from kernelfarm.model.result import Status, TaskFailedError
+from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Geometry, Product
 
-_MOST_TASKS = 2**31 - 1
 
-
-def fill_in(job: Job, program: Program, written: Sequence[Product]) -> Program:
+def fill_in(job: Job, program: Program, written: Sequence[Product], target: Target) -> Program:
     """`written` has what the builder made of each of the program's sources."""
     integers = {
         each.name: each.dtype.unpack(each.value) for each in job.arguments if each.value and each.dtype.is_integer
@@ -24,13 +23,21 @@ def fill_in(job: Job, program: Program, written: Sequence[Product]) -> Program:
         values = {
             own: integers[name] for own, name in zip(geometry.parameters, launch.args, strict=True) if name in integers
         }
-        grid = tuple(evaluate_count(formula, values) for formula in geometry.grid)
-        if program.backend == "cpu":  # like an empty grid, no tasks means one
-            return dataclasses.replace(launch, parallel=min(max(grid[0], 1), _MOST_TASKS))
-        return dataclasses.replace(launch, grid=grid, block=(*geometry.block, 1, 1)[: len(grid)])
+        blocks = max(evaluate_count(geometry.blocks, values), 1)  # drivers refuse an empty grid
+        if program.backend == "cpu":
+            return dataclasses.replace(launch, parallel=blocks)
+        return dataclasses.replace(launch, grid=_fold(blocks, geometry.threads, target), block=(geometry.threads, 1))
 
     return Program(
         program.backend,
         tuple(Source(WRITTEN_IN[program.backend], product.artifacts[:1]) for product in written),
         tuple(place(launch, written[launch.source].geometry) for launch in program.launches),
     )
+
+
+def _fold(blocks: int, threads: int, target: Target) -> tuple[int, int]:
+    """Return a grid that fits the target along x, with as few blocks to spare as may be."""
+    by_threads = (target.limit("max_threads_per_axis") or blocks * threads) // threads
+    longest = max(min(target.limit("max_grid_size_x") or blocks, by_threads), 1)
+    folds = -(-blocks // longest)
+    return -(-blocks // folds), folds

@@ -138,8 +138,8 @@ class Kernel:
 @dataclass(frozen=True, slots=True)
 class Geometry:
     parameters: tuple[str, ...]
-    grid: tuple[str, ...]
-    block: tuple[int, ...]
+    blocks: str
+    threads: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -195,14 +195,14 @@ class Product(_message.Message):
     def __init__(self, compiler: _Optional[str] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., log: _Optional[str] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ...) -> None: ...
 
 class Geometry(_message.Message):
-    __slots__ = ("parameters", "grid", "block")
+    __slots__ = ("parameters", "blocks", "threads")
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
-    GRID_FIELD_NUMBER: _ClassVar[int]
-    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
     parameters: _containers.RepeatedScalarFieldContainer[str]
-    grid: _containers.RepeatedScalarFieldContainer[str]
-    block: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, parameters: _Optional[_Iterable[str]] = ..., grid: _Optional[_Iterable[str]] = ..., block: _Optional[_Iterable[int]] = ...) -> None: ...
+    blocks: str
+    threads: int
+    def __init__(self, parameters: _Optional[_Iterable[str]] = ..., blocks: _Optional[str] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Kernel(_message.Message):
     __slots__ = ("name", "symbol", "signature", "resources", "max_threads", "required_block", "needs", "specialisation")

@@ -31,6 +31,8 @@ class Op(StrEnum):
 
 class Place(StrEnum):
     THREAD, WARP, LANE, BLOCK_X, BLOCK_Y = auto(), auto(), auto(), auto(), auto()
+    # How many blocks there are along x.
+    GRID_X = auto()
 
 
 COMPARISONS = (Op.LESS, Op.AT_MOST, Op.EQUAL)

@@ -30,20 +30,17 @@ class Written(NamedTuple):
 
 def generate(name: str, target: Target, defines: Mapping[str, DefineValue]) -> Written:
     code, tiles = Code(name), Tiles(defines)
-    block: tuple[int, ...]
-    if target.backend == "cpu":
-        on_cores = CpuSchedule(code, target, tiles)
-        _describe(on_cores)
-        suffix, text, block, grid = ".ll", CpuIr(code).text(), (), on_cores.grid
-    else:
-        on_gpu = GpuSchedule(code, target, tiles)
-        _describe(on_gpu)
+    schedule = (CpuSchedule if target.backend == "cpu" else GpuSchedule)(code, target, tiles)
+    _describe(schedule)
+    if isinstance(schedule, GpuSchedule):
         # Some compilers would refuse it first, and less clearly.
         tiles.require(code.local_bytes, target.limit("max_shared_memory_per_block") or 0, "bytes of shared memory")
-        (suffix, text), block, grid = _lower_for_gpu(on_gpu), (on_gpu.threads,), on_gpu.grid
+        (suffix, text), threads = _lower_for_gpu(schedule), schedule.threads
+    else:
+        suffix, text, threads = ".ll", CpuIr(code).text(), 1
     parameters = (*(each.name for each in code.buffers), *(each.detail for each in code.scalars))
     heading = f"{';' if suffix == '.ll' else '//'} {name}, written by kernelfarm: {describe_point(tiles.chosen)}\n"
-    return Written(suffix, heading + text, Geometry(parameters, tuple(map(formula, grid)), block), tiles.chosen)
+    return Written(suffix, heading + text, Geometry(parameters, formula(schedule.launched), threads), tiles.chosen)
 
 
 def _describe(schedule: Schedule) -> None:

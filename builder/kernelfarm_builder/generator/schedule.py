@@ -88,8 +88,8 @@ class Tiles:
 class Schedule(ABC):
     """A kernel calls one of the first four methods, once. The rest are for the body of rows()."""
 
-    # How many blocks to launch along each axis, or how many tasks, over the kernel's scalars.
-    grid: tuple[Expr, ...]
+    # How many blocks or tasks to launch, over the kernel's scalars.
+    launched: Expr
 
     def __init__(self, code: Code, target: Target, tiles: Tiles) -> None:
         self.code, self.target, self.tiles = code, target, tiles

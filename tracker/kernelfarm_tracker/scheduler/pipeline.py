@@ -137,9 +137,10 @@ class Pipeline:
 
     def _compile_written(self, state: JobState, written: list[Product]) -> None:
         assert state.program
+        target = Target.parse(state.target)
         try:
-            state.program = geometry.fill_in(state.job, state.program, written)
-            verifier.verify_geometry(state.program, Target.parse(state.target))
+            state.program = geometry.fill_in(state.job, state.program, written, target)
+            verifier.verify_geometry(state.program, target)
         except Exception as error:
             self._reject(state, error)
             return

@@ -63,7 +63,7 @@ class CpuSchedule(Schedule):
 
     def contract(self, contraction: Contraction) -> None:
         product = PackedProduct(self.code, contraction, self.tiles, self._unit, self._cores)
-        self.grid = (product.tasks,)
+        self.launched = product.tasks
         with self.code.when(product.tasks > TASK):
             product.compute(TASK)
 
@@ -97,7 +97,7 @@ class CpuSchedule(Schedule):
     def _share(self, count: Expr, most: Expr, grain: int = 1) -> Iterator[tuple[Expr, Expr]]:
         """Yield the range of this task. A launch of no tasks still runs one."""
         each = maximum(minimum(round_up(cdiv(count, _TASKS_PER_CORE * self._cores), grain), most), 1)
-        self.grid = (cdiv(count, each),)
+        self.launched = cdiv(count, each)
         start = self.code.let("start", TASK * each)
         with self.code.when(start < count):
             yield start, self.code.let("stop", start + minimum(each, count - start))

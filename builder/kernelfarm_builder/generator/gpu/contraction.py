@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from kernelfarm_builder.generator.code import Array, Code
 from kernelfarm_builder.generator.expressions import Expr, cdiv, fma, maximum, minimum, where, wrap
-from kernelfarm_builder.generator.schedule import MOST_UNROLLED, Contraction, Tiles
+from kernelfarm_builder.generator.schedule import MOST_UNROLLED, Contraction, Numbers, Tiles
 
 # Spreads a transposing store over the banks of shared memory, and keeps rows aligned for loads of four.
 _PADDING = 4
+# Where no more than this fraction of a tile would be used, and k is short, each thread takes one element instead.
+_EMPTY_TILE, _SHORT_K = 16, 256
 
 
 class _Copy(NamedTuple):
@@ -43,9 +45,36 @@ class TiledProduct:
         tiles.require(code.local_bytes, shared_bytes, "bytes of shared memory")
         tiles.require(self._tile_k * self._micro_m * self._micro_n, MOST_UNROLLED, "unrolled products")
         self._tiles_m, self._tiles_n = cdiv(of.m, self._tile_m), cdiv(of.n, self._tile_n)
-        self.blocks = of.batches * self._tiles_m * self._tiles_n
+        filled = minimum(of.m, self._tile_m) * minimum(of.n, self._tile_n)
+        self._is_thin = (filled <= self._tile_m * self._tile_n // _EMPTY_TILE) & (of.taps * of.depth <= _SHORT_K)
+        self.blocks = where(
+            self._is_thin, cdiv(of.batches * (of.m * of.n), self.threads), of.batches * self._tiles_m * self._tiles_n
+        )
 
     def compute(self, block: Expr, thread: Expr) -> None:
+        with self._code.when(self._is_thin):
+            self._compute_element(self._code.let("element", block * self.threads + thread))
+        with self._code.otherwise():
+            self._compute_tile(block, thread)
+
+    def _compute_element(self, element: Expr) -> None:
+        code, of = self._code, self._of
+        with code.when(element < of.batches * (of.m * of.n)):
+            batch = code.let("batch", element // (of.m * of.n))
+            i, j = code.let("i", element // of.n % of.m), code.let("j", element % of.n)
+            row, total = [code.let("row", each) for each in of.row(batch, i)], code.variable("total", 0.0)
+            with code.loop("k", 0, of.taps * of.depth) as k:
+                right = of.right(batch, j, k) if of.right_runs_along_k else of.right(batch, k, j)
+                code.set(total, fma(of.left(row, *self._split(k)), right, total))
+            of.finish(batch, i, j, total)
+
+    def _split(self, k: Expr) -> tuple[Numbers, Expr]:
+        """Return k's tap, and its place within that."""
+        code, of = self._code, self._of
+        number = code.let("number", wrap(0) if of.taps.is_constant(1) else k // maximum(of.depth, 1))
+        return [code.let("tap", each) for each in of.tap(number)], code.let("at", k - number * of.depth)
+
+    def _compute_tile(self, block: Expr, thread: Expr) -> None:
         code, of = self._code, self._of
         self._thread = thread
         self._batch = code.let("batch", block // (self._tiles_m * self._tiles_n))
@@ -96,9 +125,7 @@ class TiledProduct:
         code, of = self._code, self._of
         ks, rows = self._share(self._tile_k, self._tile_m)
         for k, k_fits in ks:
-            number = code.let("number", wrap(0) if of.taps.is_constant(1) else (begin + k) // maximum(of.depth, 1))
-            tap = [code.let("tap", each) for each in of.tap(number)]
-            at = code.let("at", begin + k - number * of.depth)
+            tap, at = self._split(begin + k)
             for (i, i_fits), row in zip(rows, self._rows, strict=True):
                 value = where(begin + k < self._k, of.left(row, tap, at), 0.0)
                 yield _Copy(self._left, k * self._pitch_m + i, value, k_fits + i_fits)

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator
 
 from kernelfarm.model.target import Target
 from kernelfarm_builder.generator.code import Code
-from kernelfarm_builder.generator.expressions import Expr, Index, Kind, Op, Place, binary, cdiv, minimum, wrap
+from kernelfarm_builder.generator.expressions import Expr, Index, Kind, Op, Place, binary, cdiv, wrap
 from kernelfarm_builder.generator.gpu.contraction import TiledProduct
 from kernelfarm_builder.generator.gpu.selection import select_by_merging
 from kernelfarm_builder.generator.schedule import IDENTITIES, Body, Contraction, Schedule, Selection, Tiles
 
-_MOST_BLOCKS = 2**31 - 1
 # Loads that a streaming thread has in flight, by default and at most.
 _STREAMED, _MOST_STREAMED = 4, 256
 # How many partial results one thread combines between two barriers.
@@ -24,7 +23,7 @@ def place(which: Place) -> Expr:
 
 
 class GpuSchedule(Schedule):
-    """Blocks have one axis. A grid has one too, which is folded into a second where it would be too long."""
+    """Blocks have one axis. A grid has one too, which the tracker folds into a second where it would be too long."""
 
     threads: int
 
@@ -127,13 +126,7 @@ class GpuSchedule(Schedule):
     def _blocks(self, count: Expr, threads: int) -> Iterator[Expr]:
         """Yield the block's number. Folding adds blocks past the end, and an empty grid still runs one."""
         self.tiles.require(threads, self._most_threads, "threads in a block")
-        self.threads = threads
-        longest = self.target.limit("max_grid_size_x") or _MOST_BLOCKS
-        if most_threads := self.target.limit("max_threads_per_axis"):
-            longest = min(longest, max(most_threads // threads, 1))
-        block, self.grid = place(Place.BLOCK_X), (count,)
-        if longest < _MOST_BLOCKS:
-            block, self.grid = place(Place.BLOCK_Y) * longest + block, (minimum(count, longest), cdiv(count, longest))
-        block = self.code.let("block", block)
+        self.launched, self.threads = count, threads
+        block = self.code.let("block", place(Place.BLOCK_Y) * place(Place.GRID_X) + place(Place.BLOCK_X))
         with self.code.when(block < count):
             yield block

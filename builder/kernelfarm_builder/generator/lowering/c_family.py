@@ -80,6 +80,7 @@ class OpenClC(CFamily):
         Place.THREAD: "get_local_id(0)",
         Place.BLOCK_X: "get_group_id(0)",
         Place.BLOCK_Y: "get_group_id(1)",
+        Place.GRID_X: "get_num_groups(0)",
     }
     FLOAT_MAX, INFINITY, BARRIER = "fmax", "INFINITY", "barrier(CLK_LOCAL_MEM_FENCE);"
 
@@ -105,6 +106,7 @@ class Glsl(CFamily):
         Place.LANE: "gl_SubgroupInvocationID",
         Place.BLOCK_X: "gl_WorkGroupID.x",
         Place.BLOCK_Y: "gl_WorkGroupID.y",
+        Place.GRID_X: "gl_NumWorkGroups.x",
     }
     FLOAT_MAX, INFINITY, BARRIER = "max", "uintBitsToFloat(0x7f800000u)", "barrier();"
 

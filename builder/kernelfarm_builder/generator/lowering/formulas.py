@@ -2,6 +2,8 @@
 
 from kernelfarm_builder.generator.expressions import Expr, Op
 
+_SPELLING = {Op.DIVIDE: "//", Op.AND: "and", Op.OR: "or"}
+
 
 def formula(expr: Expr) -> str:
     if expr.op in (Op.CONSTANT, Op.NAME):
@@ -11,4 +13,4 @@ def formula(expr: Expr) -> str:
         return f"{expr.op}({args[0]}, {args[1]})"
     if expr.op == Op.WHERE:
         return f"({args[1]} if {args[0]} else {args[2]})"
-    return f"({args[0]} {'//' if expr.op == Op.DIVIDE else expr.op} {args[1]})"
+    return f"({args[0]} {_SPELLING.get(expr.op, expr.op)} {args[1]})"

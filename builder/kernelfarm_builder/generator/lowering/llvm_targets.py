@@ -78,8 +78,13 @@ class NvptxIr(GpuIr):
         return f'target triple = "nvptx64-nvidia-cuda"\n\ndefine ptx_kernel {signature} "nvvm.maxntid"="{self.threads}"'
 
     def read(self, place: Place) -> Value:
-        register = {Place.THREAD: "tid.x", Place.BLOCK_X: "ctaid.x", Place.BLOCK_Y: "ctaid.y"}[place]
-        return self.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}")
+        registers = {
+            Place.THREAD: "tid.x",
+            Place.BLOCK_X: "ctaid.x",
+            Place.BLOCK_Y: "ctaid.y",
+            Place.GRID_X: "nctaid.x",
+        }
+        return self.call("i32", f"llvm.nvvm.read.ptx.sreg.{registers[place]}")
 
     def barrier(self) -> None:
         self.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", integer(0))
@@ -95,6 +100,9 @@ class AmdgpuIr(GpuIr):
         return f'target triple = "amdgcn-amd-amdhsa"\n\ndefine amdgpu_kernel {signature} {block}'
 
     def read(self, place: Place) -> Value:
+        if place == Place.GRID_X:  # the first of the hidden arguments, from version 5 of the code object on
+            hidden = self.call("ptr addrspace(4)", "llvm.amdgcn.implicitarg.ptr")
+            return self.emit("i32", f"load i32, {hidden}, align 4")
         name = {Place.THREAD: "workitem.id.x", Place.BLOCK_X: "workgroup.id.x", Place.BLOCK_Y: "workgroup.id.y"}[place]
         return self.call("i32", f"llvm.amdgcn.{name}")
 

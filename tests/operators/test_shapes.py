@@ -1,0 +1,84 @@
+"""The operators against NumPy, on each back end that runs without a GPU."""
+
+import pytest
+
+from kernelfarm.operators.catalog import OPERATORS
+from tests.support.shapes import ONCE, SINGLES, assert_all_pass, random_sizes, run_each
+
+LONG = 70001
+WINDOW = {"batch": 1, "h": 3, "w": 2, "c": 2, "kernel": 2, "stride": 1, "pad": 1}
+SMALL = {
+    "batch_matmul": {"batch_a": 1, "batch_b": 1, "m": 2, "n": 3, "k": 2},
+    "dense": {"m": 5, "n": 2, "k": 3},
+    "conv2d": {**WINDOW, "filters": 3},
+    **dict.fromkeys(("depthwise_conv2d", "max_pool", "avg_pool"), WINDOW),
+    "topk": {"rows": 2, "n": 3, "k": 0},
+    **{name: {"rows": 2, "n": 3} for name in ("softmax", "sum")},
+    "add": {"rows_a": 1, "cols_a": 1, "rows_b": 1, "cols_b": 1},
+    **{name: {"n": 3} for name in ("copy", "relu")},
+    "peak_fma": {"n": 3, "iterations": 9},
+}
+# So small that a long dimension needs more blocks than a Vulkan grid has along x.
+LEAST_TILES = {"BLOCK": 1, "TILE": 1, "TILE_M": 1, "TILE_N": 1, "TILE_K": 4, "MICRO_M": 1, "MICRO_N": 1}
+ODD_TILES = {"BLOCK": 40, "TILE": 100, "TILE_M": 20, "TILE_N": 33, "TILE_K": 7, "MICRO_M": 3, "MICRO_N": 5}
+
+
+def own(name, defines):
+    return {define: value for define, value in defines.items() if define in OPERATORS[name].defines}
+
+
+def with_each_dimension(name, value):
+    windows = ("kernel", "stride", "pad")
+    return [(name, {**SMALL[name], size: value}) for size in SMALL[name] if size not in windows]
+
+
+@pytest.mark.parametrize("name", SINGLES)
+def test_random_shapes(farm, backend, name):
+    assert_all_pass(run_each(farm, [(name, sizes) for sizes in random_sizes(name)], on=backend))
+
+
+def test_every_dimension_may_be_zero(farm, backend):
+    cases = [case for name in SINGLES for case in with_each_dimension(name, 0)]
+    cases += [("topk", {"rows": 0, "n": 5000, "k": 7}), ("conv2d", {**SMALL["conv2d"], "kernel": 0})]
+    assert_all_pass(run_each(farm, cases, on=backend))
+
+
+@pytest.mark.parametrize("name", ["batch_matmul", "conv2d", "max_pool", "topk", "sum", "add"])
+def test_every_dimension_may_be_longer_than_a_grids_axis(farm, backend, name):
+    cases = with_each_dimension(name, LONG)
+    if name == "topk":
+        cases = [(name, {"rows": rows, "n": n, "k": k}) for rows, n, k in ((LONG, 3, 2), (1, LONG, 9), (1, LONG, LONG))]
+    assert_all_pass(run_each(farm, cases, on=backend))
+
+
+@pytest.mark.needs("vulkan")
+@pytest.mark.parametrize(("name", "size"), [("batch_matmul", "m"), ("relu", "n"), ("avg_pool", "c")])
+def test_a_long_grid_is_folded(farm, name, size):
+    assert_all_pass(run_each(farm, [(name, {**SMALL[name], size: LONG})], on="vulkan", defines=own(name, LEAST_TILES)))
+
+
+@pytest.mark.parametrize("name", ["batch_matmul", "conv2d", "topk", "softmax", "add"])
+def test_tiles_that_divide_nothing(farm, backend, name):
+    cases = [(name, sizes) for sizes in random_sizes(name, seed="odd")]
+    assert_all_pass(run_each(farm, cases, on=backend, defines=own(name, ODD_TILES)))
+
+
+def test_one_binary_serves_every_shape_and_a_sweep_builds_each_tile(farm, backend):
+    sizes = {"batch_a": [1, 5], "batch_b": [1, 5], "m": 17, "n": 33, "k": 9}
+    results = farm.run("op:batch_matmul", on=backend, sizes=sizes, defines={"TILE_K": [1, 24], "MICRO_M": 2}, **ONCE)
+    assert_all_pass(results)
+    assert sum(not result.build.cached for result in results) == len({r.build.artifacts for r in results}) == 2
+    assert {result.flops for result in results} == {2 * batch * 17 * 33 * 9 for batch in (1, 5)}
+    assert results[1].build.defines.items() >= {"MICRO_M": 2}.items()
+
+
+@pytest.mark.needs("oclgrind")
+def test_no_gpu_kernel_races_or_strays(farm):
+    cases = [(name, SMALL[name]) for name in ("depthwise_conv2d", "max_pool", "softmax", "relu")]
+    cases += [
+        ("batch_matmul", {"m": 65, "n": 5, "k": 17}),
+        ("conv2d", {**WINDOW, "h": 7, "filters": 17}),
+        ("dense", {"m": 1, "n": 2, "k": 200}),
+        ("topk", {"rows": 1, "n": 1100, "k": 5}),
+    ]
+    assert_all_pass(run_each(farm, cases, sanitize=True))
