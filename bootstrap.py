@@ -1,6 +1,6 @@
 """Runs a command in this checkout's own virtual environment, which it makes on first use.
 
-python3 bootstrap.py kfarm run examples/matmul
+python3 bootstrap.py kfarm run op:batch_matmul
 python3 bootstrap.py pytest
 """
 

@@ -99,7 +99,7 @@ def measure_readme_run(folder: Path, repeats: int) -> dict[str, float]:
 
     def run(home: Path) -> float:
         environment = {**os.environ, "KFARM_HOME": str(home), "KFARM_TRACKER": ""}
-        command = [sys.executable, *KFARM, "run", "examples/matmul"]
+        command = [sys.executable, *KFARM, "run", "op:batch_matmul"]
         return seconds(lambda: subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=True))
 
     pairs = [(run(folder / f"home{number}"), run(folder / f"home{number}")) for number in range(repeats)]

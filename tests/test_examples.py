@@ -39,7 +39,7 @@ def test_the_readmes_run_needs_no_compiler_and_no_driver(tmp_path):
     bare = {"PATH": str(tmp_path), "OCL_ICD_VENDORS": str(tmp_path), "KFARM_HOME": str(tmp_path / "home")}
     done = kfarm(*arguments.split(), env=bare, cwd=ROOT)
     assert done.returncode == 0
-    assert len(re.findall(r"^matmul .* passed", done.stdout, re.M)) == 1
+    assert len(re.findall(r"^batch_matmul .* passed", done.stdout, re.M)) == 1
 
 
 def test_the_overhead_benchmark_runs():

@@ -9,6 +9,7 @@ from tests.support.cluster import Cluster
 from tests.support.faults import FAULTS, STRAY_WRITES, assert_costs_one_job
 from tests.support.kernels import assert_passes, elementwise, run_one
 from tests.support.processes import kfarm_json
+from tests.support.shapes import SINGLES, assert_all_pass, random_sizes, run_each
 
 pytestmark = pytest.mark.gpu
 
@@ -60,6 +61,17 @@ def test_the_examples_pass_on_the_same_physical_card(farm, backend):
     (view,) = [device for device in gpus(farm, backend) if device.physical == card]
     for result in farm.run(EXAMPLES, on=view):
         assert_passes(result)
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("backend", ["cuda", "opencl", "vulkan"])
+def test_the_operators_and_networks_pass(farm, backend):
+    card = gpus(farm, backend)[0]
+    assert_all_pass(run_each(farm, [(name, sizes) for name in SINGLES for sizes in random_sizes(name)], on=card))
+    results = farm.run(["suite:smoke", "suite:imagenet"], on=card)
+    assert_all_pass(results)
+    for result in results:
+        print(f"{backend} {result.name}: {result.timing.median_s:.3g} s, {result.roofline.share:.0%} of the roofline")
 
 
 def test_every_timer_agrees_with_the_hosts(farm):

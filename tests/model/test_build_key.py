@@ -14,6 +14,7 @@ def test_everything_that_can_change_a_binary_changes_the_key():
         {"files": (File("j.c", "1"), File("k.h", "2"))},
         {"flags": ("-O", "2")},
         {"include_dirs": ()},
+        {"kernel": "relu"},
     ]
     changes = [{"source": dataclasses.replace(SOURCE, **change)} for change in sources]
     changes += [{"defines": {"A": 1.0, "B": 2}}, {"defines": {"A": 1}}, {"target": "llvm"}, {"machine": ""}, {}]

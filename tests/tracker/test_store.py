@@ -8,8 +8,9 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from kernelfarm import FarmError, Result, Status
+from kernelfarm.model.job import Probe
 from kernelfarm.transport import wire
-from kernelfarm_tracker.scheduler.records import Binding, JobRecord, LeaseRecord
+from kernelfarm_tracker.scheduler.records import Binding, Ceiling, JobRecord, LeaseRecord
 from kernelfarm_tracker.store import tables
 from kernelfarm_tracker.store.database import MIGRATIONS, open_sqlite
 from kernelfarm_tracker.store.store import Changes, RunRecord, Store
@@ -32,6 +33,25 @@ def test_the_migrations_build_exactly_the_declared_schema(path):
     assert ScriptDirectory(str(MIGRATIONS)).get_heads() == [tables.REVISION]
     with open_sqlite(path) as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_a_store_from_before_the_ceilings_opens_whole(path):
+    store = Store(open_sqlite(path))
+    commit(store, JobRecord("a-1", "a", job()), run="a")
+    store.close()
+    with sqlite3.connect(path) as raw:
+        raw.executescript("DROP TABLE ceilings; UPDATE alembic_version SET version_num = '0001'")
+    raw.close()
+    store = Store(open_sqlite(path))
+    assert (store.unfinished().records, store.ceilings()) == ([JobRecord("a-1", "a", job())], [])
+
+
+def test_a_ceiling_replaces_its_own_and_no_other(path):
+    store, first = Store(open_sqlite(path)), Ceiling("cpu", "Epyc", "d", Probe.BANDWIDTH, 1e9, 10.0)
+    kept = [first._replace(probe=Probe.ARITHMETIC), first._replace(billions_per_s=20.0)]
+    for ceiling in (first, *kept):
+        store.commit(Changes(ceilings={ceiling[:4]: ceiling}))
+    assert sorted(store.ceilings()) == kept
 
 
 def test_a_newer_format_is_refused(path):

@@ -16,8 +16,8 @@ Body: TypeAlias = Callable[[Index], None]
 Numbers: TypeAlias = Sequence[Expr]
 
 IDENTITIES = {Op.ADD: 0.0, Op.MAX: float("-inf")}
-# Register tiles and a GPU's loads are unrolled. Past this many statements, compiling takes minutes.
-MOST_UNROLLED = 16384
+# Micro tiles are unrolled. This is many times what any registers hold, and keeps a compiler's work bounded.
+MOST_UNROLLED = 8192
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ A block owns one tile of the result, and each thread a micro tile of that in reg
 through shared memory, and the next stretch of k is fetched while this one is multiplied.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from kernelfarm_builder.generator.schedule import MOST_UNROLLED, Contraction, Nu
 
 # Spreads a transposing store over the banks of shared memory, and keeps rows aligned for loads of four.
 _PADDING = 4
+_UNROLL = 4
+# Each is held in a register, of which no GPU gives a thread more than this.
+_MOST_COPIES = 256
 # Where no more than this fraction of a tile would be used, and k is short, each thread takes one element instead.
 _EMPTY_TILE, _SHORT_K = 16, 256
 
@@ -43,7 +47,10 @@ class TiledProduct:
         self._across = self._tile_n // self._micro_n
         self.threads = self._tile_m // self._micro_m * self._across
         tiles.require(code.local_bytes, shared_bytes, "bytes of shared memory")
-        tiles.require(self._tile_k * self._micro_m * self._micro_n, MOST_UNROLLED, "unrolled products")
+        tiles.require(_UNROLL * self._micro_m * self._micro_n, MOST_UNROLLED, "unrolled products")
+        tiles.require(
+            self._tile_k * (self._tile_m + self._tile_n) // self.threads, _MOST_COPIES, "loads for each thread"
+        )
         self._tiles_m, self._tiles_n = cdiv(of.m, self._tile_m), cdiv(of.n, self._tile_n)
         filled = minimum(of.m, self._tile_m) * minimum(of.n, self._tile_n)
         self._is_thin = (filled <= self._tile_m * self._tile_n // _EMPTY_TILE) & (of.taps * of.depth <= _SHORT_K)
@@ -114,12 +121,14 @@ class TiledProduct:
 
     def _multiply(self, rows: list[Expr], columns: list[Expr], sums: list[list[Expr]]) -> None:
         code = self._code
-        for k in range(self._tile_k):
-            lefts = [code.let("left", self._left[row + k * self._pitch_m]) for row in rows]
-            rights = [code.let("right", self._right[column + k * self._pitch_n]) for column in columns]
-            for left, totals in zip(lefts, sums, strict=True):
-                for right, total in zip(rights, totals, strict=True):
-                    code.set(total, fma(left, right, total))
+        unrolled = math.gcd(self._tile_k, _UNROLL)
+        with code.loop("k", 0, self._tile_k, unrolled) as first:
+            for k in (first + step for step in range(unrolled)):
+                lefts = [code.let("left", self._left[row + k * self._pitch_m]) for row in rows]
+                rights = [code.let("right", self._right[column + k * self._pitch_n]) for column in columns]
+                for left, totals in zip(lefts, sums, strict=True):
+                    for right, total in zip(rights, totals, strict=True):
+                        code.set(total, fma(left, right, total))
 
     def _copies(self, begin: Expr) -> Iterator[_Copy]:
         code, of = self._code, self._of
