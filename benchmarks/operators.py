@@ -64,9 +64,8 @@ def main() -> None:
     parser.add_argument("--image", type=int, help="in place of each network's own")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        os.environ.pop("KFARM_TRACKER", None)
         os.environ["KFARM_HOME"] = folder
-        with kf.connect() as farm:
+        with kf.connect("private") as farm:
             for name in options.names:
                 sizes = {"image": options.image} if options.image and name in NETWORKS else {}
                 label, peer = prepare_peer(farm, name, sizes, Path(folder))

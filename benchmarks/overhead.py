@@ -6,7 +6,6 @@ python3 bootstrap.py python benchmarks/overhead.py
 import argparse
 import contextlib
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -18,20 +17,12 @@ from typing import Any
 
 import grpc
 import relay
+from local_farm import KFARM, tiny_benchmark, url_in
 
 import kernelfarm as kf
 
 ROOT = Path(__file__).resolve().parent.parent
-KFARM = ("-m", "kernelfarm")
 ROUNDS = 10
-TINY = """
-define void @twice(ptr %y, ptr %x) {
-  %in = load <64 x float>, ptr %x, align 4
-  %out = fadd <64 x float> %in, %in
-  store <64 x float> %out, ptr %y, align 4
-  ret void
-}
-"""
 
 
 @contextlib.contextmanager
@@ -43,14 +34,6 @@ def python_process(log: Path, *arguments: str | Path) -> Iterator[Path]:
             process.terminate()
 
 
-def url_in(log: Path) -> str:
-    for _ in range(600):
-        if found := re.search(r"listening on (\S+)\n", log.read_text()):
-            return found[1]
-        time.sleep(0.05)
-    raise TimeoutError(log.read_text())
-
-
 def seconds(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
@@ -59,12 +42,7 @@ def seconds(action: Callable[[], object]) -> float:
 
 def measure_warm_farm(folder: Path, jobs: int) -> dict[str, float]:
     """Return the median seconds for one job: through the relay, alone, and in a sweep."""
-    bench = kf.Benchmark(
-        files={"twice.ll": TINY},
-        sizes={"copy": 0},
-        args={"x": {"dtype": "float32", "shape": [64]}, "y": {"dtype": "float32", "shape": [64], "expect": "2 * x"}},
-        launch={"source": "twice.ll", "entry": "twice", "args": ["y", "x"]},
-    )
+    bench = tiny_benchmark()
     with contextlib.ExitStack() as stack:
 
         def start(name: str, *arguments: str | Path) -> Path:
@@ -98,7 +76,7 @@ def measure_readme_run(folder: Path, repeats: int) -> dict[str, float]:
     """Return the median seconds for the README's run: on a new KFARM_HOME, and on one that has run it."""
 
     def run(home: Path) -> float:
-        environment = {**os.environ, "KFARM_HOME": str(home), "KFARM_TRACKER": ""}
+        environment = {**os.environ, "KFARM_HOME": str(home), "KFARM_TRACKER": "private"}
         command = [sys.executable, *KFARM, "run", "op:batch_matmul"]
         return seconds(lambda: subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=True))
 

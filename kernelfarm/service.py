@@ -4,23 +4,31 @@ import asyncio
 import contextlib
 import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 
-def run_until_signalled(service: Coroutine[Any, Any, None]) -> None:
+def run_until_drained(start: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+    """The first SIGTERM sets the event, and the service is to end when it has finished its work."""
+    draining = asyncio.Event()
+    run_until_signalled(start(draining), draining)
+
+
+def run_until_signalled(service: Coroutine[Any, Any, None], draining: asyncio.Event | None = None) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     logging.getLogger("alembic").setLevel(logging.WARNING)
 
     async def main() -> None:
         task = asyncio.create_task(service)
 
-        def stop() -> None:
-            if not task.cancelling():  # a second cancellation would cut the clean-up short
+        def stop(number: int) -> None:
+            if number == signal.SIGTERM and draining and not draining.is_set():
+                draining.set()
+            elif not task.cancelling():  # a second cancellation would cut the clean-up short
                 task.cancel()
 
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop)
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
         with contextlib.suppress(asyncio.CancelledError):
             await task
 

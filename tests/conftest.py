@@ -1,4 +1,6 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -24,8 +26,9 @@ def pytest_runtest_setup(item):
 def _own_environment(tmp_path_factory):
     """Keeps the tests away from the user's farm, tracker, locks and driver cache."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("KFARM_TRACKER", raising=False)
-        for name in ("KFARM_HOME", "KFARM_LOCK_DIR", "POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR"):
+        for name in [name for name in os.environ if name.startswith("KFARM_") and "_TEST_" not in name]:
+            patch.delenv(name)
+        for name in ("KFARM_HOME", "KFARM_LOCK_DIR", "XDG_CACHE_HOME", "KFARM_ALLOW_WRITE"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
         if not tools.missing("validation layer"):
             # Whatever the layer has to say then kills the runner, and so fails its test.
@@ -42,6 +45,12 @@ def farm(_own_environment):
     with kf.connect() as connected:
         connected.devices()
         yield connected
+
+
+@pytest.fixture
+def open_path():
+    """A folder that sandboxed code may use."""
+    return Path(tempfile.mkdtemp(dir=os.environ["KFARM_ALLOW_WRITE"]))
 
 
 @pytest.fixture

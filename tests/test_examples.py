@@ -48,6 +48,13 @@ def test_the_overhead_benchmark_runs():
     assert len(re.findall(r"\d x the relay", out)) == 3
 
 
+def test_a_short_soak_loses_nothing():
+    command = [sys.executable, ROOT / "benchmarks/soak.py", "--jobs=400", "--kill-every=1"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    # Whether memory is flat is for the full run to say.
+    assert re.findall(r"^[a-z ]+: (\d+)$", done.stdout, re.M) == ["0"] * 5, done.stdout + done.stderr
+
+
 @pytest.mark.needs("cc")
 @pytest.mark.usefixtures("farm")
 def test_the_python_in_the_docs_runs(monkeypatch, capsys):

@@ -1,27 +1,23 @@
 """`kfarm builder`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
-from kernelfarm.cli import services
+from kernelfarm.cli.services import worker_command
+from kernelfarm.model.access import TokenRole
+
+if TYPE_CHECKING:
+    from kernelfarm.worker.settings import WorkerSettings
 
 
+@worker_command(TokenRole.BUILDER)
 def builder(
-    tracker: services.Tracker,
-    name: services.Name = None,
-    cpus: services.Cpus = None,
-    slots: Annotated[int | None, typer.Option(min=1, help="Builds at once. Default: one for each core.")] = None,
-    work_dir: services.WorkDir = None,
-    lock_dir: services.LockDir = None,
-    lock_timeout: services.LockTimeout = None,
+    settings: "WorkerSettings",
+    slots: Annotated[int | None, Option(min=1, help="Builds at once. Default: one for each core.")] = None,
 ) -> None:
     """Compile kernels for a tracker."""
-    services.require_linux()
-    from kernelfarm.service import run_until_signalled
-    from kernelfarm.transport.address import Address
-    from kernelfarm.worker.settings import WorkerSettings
+    from kernelfarm.service import run_until_drained
     from kernelfarm_builder.server import serve
 
-    settings = WorkerSettings.of(Address.parse(tracker), name, cpus, work_dir, lock_dir, lock_timeout)
-    run_until_signalled(serve(settings, slots))
+    run_until_drained(lambda draining: serve(settings, draining, slots))

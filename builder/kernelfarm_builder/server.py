@@ -1,5 +1,6 @@
 """The builder's main process. It never runs a compiler itself."""
 
+import asyncio
 import functools
 import logging
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from kernelfarm.model.tasks import BUILDER, WorkerInfo
 from kernelfarm.transport.address import Address
 from kernelfarm.worker import builds
-from kernelfarm.worker.children import ChildPool
+from kernelfarm.worker.child_pool import ChildPool
 from kernelfarm.worker.link import TrackerLink
 from kernelfarm.worker.settings import WorkerSettings
 from kernelfarm.worker.workshop import open_workshop
@@ -16,19 +17,17 @@ from kernelfarm_builder import compilers
 log = logging.getLogger(__name__)
 
 
-async def serve(settings: WorkerSettings, slots: int | None = None) -> None:
-    """Build until cancelled."""
+async def serve(settings: WorkerSettings, draining: asyncio.Event, slots: int | None = None) -> None:
+    """Build until drained or cancelled."""
     with open_workshop(settings, compilers.PRELOADED, {}) as workshop:
         pool = ChildPool(workshop.forks, f"{compilers.__name__}:Compilers")
-        async with pool.borrow() as child:
+        async with pool.borrow(None) as child:
             toolchains = (await child.call("survey", returns=WorkerInfo)).toolchains
         for language, compiler in dict.fromkeys((each.language, each.compiler) for each in toolchains):
             log.info("builds %s with %s", language, compiler)
-        info = WorkerInfo(
-            name=settings.name, role=BUILDER, toolchains=toolchains, build_slots=slots or len(settings.cpus)
-        )
-        await TrackerLink(settings.address, info, functools.partial(builds.build, workshop, pool)).serve()
+        info = WorkerInfo(role=BUILDER, toolchains=toolchains, build_slots=slots or len(settings.cpus))
+        await TrackerLink(settings, info, functools.partial(builds.build, workshop, pool)).serve(draining)
 
 
-async def serve_private(address: Address, folder: Path) -> None:
-    await serve(WorkerSettings.of(address, name="local", work_dir=folder / "work"))
+async def serve_private(address: Address, folder: Path, name: str | None = "local") -> None:
+    await serve(WorkerSettings.of(address, name=name, work_dir=folder / "work", hidden=[folder]), asyncio.Event())

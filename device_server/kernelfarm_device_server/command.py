@@ -1,32 +1,31 @@
 """`kfarm device-server`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
-from kernelfarm.cli import services
 from kernelfarm.cli.options import split_assignment
+from kernelfarm.cli.services import worker_command
+from kernelfarm.model.access import TokenRole
+
+if TYPE_CHECKING:
+    from kernelfarm.worker.settings import WorkerSettings
 
 
+@worker_command(TokenRole.DEVICE)
 def device_server(
-    tracker: services.Tracker,
+    settings: "WorkerSettings",
     backend: Annotated[
-        list[str] | None, typer.Option(metavar="B", help="Serve only this back end. Repeatable. Default: all found.")
+        list[str] | None, Option(metavar="B", help="Serve only this back end. Repeatable. Default: all found.")
     ] = None,
-    name: services.Name = None,
-    cpus: services.Cpus = None,
-    label: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A label for selectors. Repeatable.")] = None,
-    work_dir: services.WorkDir = None,
-    lock_dir: services.LockDir = None,
-    lock_timeout: services.LockTimeout = None,
+    label: Annotated[list[str] | None, Option(metavar="K=V", help="A label for selectors. Repeatable.")] = None,
+    canary_every: Annotated[
+        float | None, Option(min=0.1, metavar="SECONDS", help="How often an idle device runs its canary. Default: 300.")
+    ] = None,
 ) -> None:
     """Run kernels on this machine's devices for a tracker."""
-    services.require_linux()
-    from kernelfarm.service import run_until_signalled
-    from kernelfarm.transport.address import Address
-    from kernelfarm.worker.settings import WorkerSettings
+    from kernelfarm.service import run_until_drained
     from kernelfarm_device_server.server import serve
 
-    settings = WorkerSettings.of(Address.parse(tracker), name, cpus, work_dir, lock_dir, lock_timeout)
     labels = dict(split_assignment("--label", text, "rack=3") for text in label or ())
-    run_until_signalled(serve(settings, backend or (), labels))
+    run_until_drained(lambda draining: serve(settings, draining, backend or (), labels, canary_every))

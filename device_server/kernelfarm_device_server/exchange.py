@@ -46,7 +46,9 @@ class Exchange:
         self.descriptor = os.memfd_create("exchange") if descriptor is None else descriptor
         self._resident: mmap.mmap | None = None
 
-    def reset(self, size_bytes: int = 0) -> None:
+    def reset(self, size_bytes: int = 0, *, wiped: bool = False) -> None:
+        if wiped:
+            os.ftruncate(self.descriptor, 0)
         os.ftruncate(self.descriptor, max(size_bytes, RESIDENT_BYTES))
         os.pwrite(self.descriptor, bytes(FAULT_BYTES), 0)
 

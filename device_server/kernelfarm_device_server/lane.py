@@ -8,81 +8,112 @@ from pathlib import Path
 from kernelfarm.model.device import DeviceKind
 from kernelfarm.model.job import Job, RecipeKind
 from kernelfarm.model.result import Lease, Status, TaskFailedError
-from kernelfarm.model.tasks import JobTask, Offer, Outcome
-from kernelfarm.worker.children import ChildPool
+from kernelfarm.model.tasks import JobTask, Outcome
+from kernelfarm.worker.child_pool import ChildPool
+from kernelfarm.worker.host import host_memory_bytes
 from kernelfarm.worker.link import SetPhase
 from kernelfarm.worker.workshop import Workshop
 from kernelfarm_device_server.exchange import Exchange, Layout
-from kernelfarm_device_server.host_memory import host_memory_bytes
+from kernelfarm_device_server.health import Health
 from kernelfarm_device_server.procedure import Procedure, StaleRunnerError
 
 RUNNER = "kernelfarm_device_server.measuring.runner"
 CHECKER = "kernelfarm_device_server.checking.checker"
+# After these, the device may be what is wrong.
+_SUSPECT = (Status.CRASHED, Status.TIMEOUT)
+_SAVED = (Status.OK, Status.WRONG_ANSWER, Status.MEMORY_ERROR)
 
 
 class Lane:
-    def __init__(self, workshop: Workshop, offer: Offer) -> None:
-        self._workshop = workshop
-        self._offer = offer
-        self._on_host_cores = offer.device.kind != DeviceKind.GPU
+    def __init__(self, workshop: Workshop, health: Health) -> None:
+        self._workshop, self._health = workshop, health
+        device, forks = health.offer.device, workshop.forks
+        self._on_host_cores = device.kind != DeviceKind.GPU
         self._exchange = Exchange()
-        shared = [self._exchange.descriptor]
-        self._runners = ChildPool(workshop.forks, f"{RUNNER}:Runner", offer.device, shared=shared)
-        self._checkers = ChildPool(workshop.forks, f"{CHECKER}:Checker", workshop.blobs.root, shared=shared)
+        shared, has_devices = [self._exchange.descriptor], device.backend != "cpu"
+        self._runners = ChildPool(
+            forks, f"{RUNNER}:Runner", device, shared=shared, has_devices=has_devices, keeps_cache=has_devices
+        )
+        self._checkers = ChildPool(forks, f"{CHECKER}:Checker", shared=shared)
 
     async def run(self, task: JobTask, set_phase: SetPhase) -> Outcome:
-        job, blobs = task.job, self._workshop.blobs
+        job, blobs, health = task.job, self._workshop.blobs, self._health
         self._check_host_memory(job)
         set_phase("fetching its files")
-        await blobs.fetch([*(entry.binary for entry in task.entries), *(file.digest for file in job.array_files())])
-        save_to = self._workshop.scratch / f"{task.fence}.npz" if job.policy.save else None
         waiting = "waiting for a build, or another farm's job, on the same hardware"
-        try:
-            async with self._workshop.locks.hold(self._offer.units, exclusive=True, on_wait=lambda: set_phase(waiting)):
+        with contextlib.ExitStack() as held:
+            async with (
+                blobs.holding(
+                    [*(entry.binary for entry in task.entries), *(file.digest for file in job.array_files())]
+                ),
+                self._workshop.locks.hold(health.offer.units, exclusive=True, on_wait=lambda: set_phase(waiting)),
+            ):
                 start = time.time()
-                outcome = await self._measure(task, save_to, set_phase)
+                outcome, saved = (Outcome(), None) if health.problem else await self._measure(task, held, set_phase)
                 outcome = dataclasses.replace(outcome, lease=Lease(start, time.time()))
-            if save_to and save_to.exists() and outcome.status in (Status.OK, Status.WRONG_ANSWER, Status.MEMORY_ERROR):
+                if outcome.status in _SUSPECT:
+                    set_phase("trying the device's canary")
+                    await health.examine()
+            if health.problem and not outcome.timing:
+                return Outcome(status=Status.LOST, message=f"{task.device} is withdrawn, as {health.problem}")
+            if outcome.timing:
+                health.note_success()
+            if saved and outcome.status in _SAVED:
                 set_phase("sending its arrays")
-                outcome = dataclasses.replace(outcome, arrays=(await blobs.publish([save_to]))[0])
-        finally:
-            if save_to:
-                save_to.unlink(missing_ok=True)
+                outcome = dataclasses.replace(outcome, arrays=(await blobs.publish([saved]))[0])
         return outcome
 
-    async def _measure(self, task: JobTask, save_to: Path | None, set_phase: SetPhase) -> Outcome:
+    async def _measure(
+        self, task: JobTask, held: contextlib.ExitStack, set_phase: SetPhase
+    ) -> tuple[Outcome, Path | None]:
+        """Return the outcome, and any arrays that were saved, which can be read until `held` closes."""
         try:
-            try:
-                return await self._attempt(task, save_to, set_phase)
-            except StaleRunnerError:  # an earlier kernel may have damaged it; the next one is new
-                return await self._attempt(task, save_to, set_phase)
-        except TaskFailedError as failure:
-            return Outcome(
-                status=failure.status, message=failure.message, checked=failure.status == Status.WRONG_ANSWER
-            )
+            return await self._attempt(task, held, set_phase)
+        except StaleRunnerError:  # an earlier kernel may have damaged it; the next one is new
+            return await self._attempt(task, held, set_phase)
         finally:
             self._exchange.reset()
 
-    async def _attempt(self, task: JobTask, save_to: Path | None, set_phase: SetPhase) -> Outcome:
-        self._exchange.reset(Layout(task.job.buffers).size_bytes)
-        digests = {entry.binary for entry in task.entries}
-        binaries = {digest: self._workshop.blobs.path(digest).read_bytes() for digest in digests}
+    async def _attempt(
+        self, task: JobTask, held: contextlib.ExitStack, set_phase: SetPhase
+    ) -> tuple[Outcome, Path | None]:
+        job, blobs = task.job, self._workshop.blobs
+        binaries = {digest: blobs.path(digest).read_bytes() for digest in {entry.binary for entry in task.entries}}
 
         def host_work() -> contextlib.AbstractAsyncContextManager[None]:
             return contextlib.nullcontext() if self._on_host_cores else self._workshop.share_cores(set_phase)
 
-        async with self._runners.borrow() as runner, self._checkers.borrow() as checker:
+        async with self._runners.borrow(task.user) as runner, self._checkers.borrow(task.user) as checker:
+            # Only now that no other user's child has it mapped.
+            self._exchange.reset(Layout(job.buffers).size_bytes, wiped=not (runner.uses and checker.uses))
             # A user's module can leave anything behind.
-            checker.sound = all(
-                recipe.kind != RecipeKind.FUNCTION for buffer in task.job.buffers for recipe in buffer.recipes
-            )
+            checker.sound = all(recipe.kind != RecipeKind.FUNCTION for each in job.buffers for recipe in each.recipes)
+            save_to = checker.folders.home / f"{task.fence}.npz" if job.policy.save else None
             try:
-                return await Procedure(
-                    task, binaries, runner, checker, self._exchange, save_to, set_phase, host_work
-                ).run()
-            except BaseException:
+                with checker.folders.giving(blobs.path(file.digest) for file in job.array_files()):
+                    outcome = await Procedure(
+                        task, binaries, runner, checker, self._exchange, save_to, set_phase, host_work
+                    ).run()
+            except BaseException as error:
                 runner.sound = checker.sound = False
-                raise
+                if not isinstance(error, TaskFailedError):
+                    raise
+                outcome = Outcome(
+                    status=error.status,
+                    message=error.message + self._known_cause(error.status),
+                    checked=error.status == Status.WRONG_ANSWER,
+                )
+            if not (save_to and save_to.exists()):
+                return outcome, None
+            held.callback(save_to.unlink, missing_ok=True)
+            return outcome, checker.folders.take(save_to, held)
+
+    def _known_cause(self, status: Status) -> str:
+        device = self._health.offer.device
+        is_lavapipe = device.backend == "vulkan" and device.name.startswith("llvmpipe")
+        return " Note that lavapipe ends a thread's loops after 65535 turns in all." * (
+            is_lavapipe and status == Status.WRONG_ANSWER
+        )
 
     def _check_host_memory(self, job: Job) -> None:
         # The exchange, the checker's inputs and expected values, and a temporary to compute those.

@@ -29,4 +29,5 @@ class Probe:
         self._backend.try_out(index)
 
     def compile(self, compilation: Compilation) -> Product:
+        compilation.lay_out()
         return self._backend.compile(compilation)

@@ -83,7 +83,9 @@ class Procedure:
         load = Call(self.runner, "loading the kernel", "load", (task.job, task.entries, self.binaries))
         await self._send(load)
         async with self.host_work():
-            warnings = await self._ask(Call(self.checker, "init and expect", "begin", (task.job, self.save_to)))
+            warnings = await self._ask(
+                Call(self.checker, "init and expect", "begin", (task.job, self.checker.folders.given, self.save_to))
+            )
         try:
             self.spans = {name: GuardedSpan(*span) for name, span in (await self._answer(load)).items()}
         except TaskFailedError as failure:

@@ -6,17 +6,20 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelfarm.model.device import DeviceKind
 from kernelfarm.model.errors import UsageError, suggest
 from kernelfarm.model.languages import BACKEND_OF_LANGUAGE
+from kernelfarm.model.result import Status
 from kernelfarm.model.tasks import DEVICE_SERVER, BuildTask, JobTask, Outcome, WorkerInfo
 from kernelfarm.transport.address import Address
 from kernelfarm.worker import builds
-from kernelfarm.worker.children import ChildPool
+from kernelfarm.worker.child_pool import ChildPool
 from kernelfarm.worker.link import SetPhase, TrackerLink
 from kernelfarm.worker.settings import WorkerSettings
 from kernelfarm.worker.workshop import open_workshop
 from kernelfarm_device_server import backends
 from kernelfarm_device_server.discovery import PROBE, discover
+from kernelfarm_device_server.health import Health
 from kernelfarm_device_server.lane import CHECKER, RUNNER, Lane
 
 log = logging.getLogger(__name__)
@@ -26,42 +29,77 @@ def preloaded_modules(backend_names: Sequence[str]) -> list[str]:
     return [PROBE, RUNNER, CHECKER, *map(backends.module_name, backend_names)]
 
 
-async def serve(settings: WorkerSettings, required: Sequence[str] = (), labels: dict[str, str] | None = None) -> None:
-    """Serve the required back ends, or else all that work here, until cancelled."""
+async def serve(
+    settings: WorkerSettings,
+    draining: asyncio.Event,
+    required: Sequence[str] = (),
+    labels: dict[str, str] | None = None,
+    canary_every_s: float | None = None,
+) -> None:
+    """Serve the required back ends, or else all that work here, until drained or cancelled."""
     for name in required:
         if name not in backends.REMEDIES:
             raise UsageError(f"there is no back end '{name}'. {suggest(name, backends.REMEDIES)}")
     names = list(dict.fromkeys(required or backends.REMEDIES))
     with open_workshop(settings, preloaded_modules(names), backends.driver_environment(len(settings.cpus))) as workshop:
-        findings = await asyncio.gather(*(discover(workshop, name, labels or {}) for name in names))
-        for name, found in zip(names, findings, strict=True):
-            if found.problem and required:
-                raise UsageError(f"--backend {name}: {found.problem}")
-            if found.problem:
-                log.info("not serving %s: %s", name, found.problem)
-        info = WorkerInfo(
-            name=settings.name,
-            role=DEVICE_SERVER,
-            offers=tuple(offer for found in findings for offer in found.offers),
-            toolchains=tuple(toolchain for found in findings for toolchain in found.toolchains),
-            problems={name: found.problem for name, found in zip(names, findings, strict=True) if found.problem},
-            build_slots=len(settings.cpus),
-        )
-        lanes = {offer.device.id: Lane(workshop, offer) for offer in info.offers}
-        compilers = {name: ChildPool(workshop.forks, f"{PROBE}:Probe", name) for name in names}
+
+        async def try_backend(name: str) -> tuple[WorkerInfo, list[Health]]:
+            found = await discover(workshop, name, labels or {})
+            own = [Health(workshop, offer, canary_every_s) for offer in found.offers]
+            await asyncio.gather(*(health.lock_and_examine() for health in own))
+            return found, own
+
+        tried = await asyncio.gather(*map(try_backend, names))
+        found, healths = [each for each, _ in tried], [health for _, own in tried for health in own]
+        info = _describe(found, healths, len(settings.cpus))
+        for name, problem in info.problems.items():
+            if required:
+                raise UsageError(f"--backend {name}: {problem}")
+            log.info("not serving %s: %s", name, problem)
+        for offer in info.offers:
+            log.info("%s is %s", offer.device.id, offer.device.name)
+        lanes = {health.offer.device.id: Lane(workshop, health) for health in healths}
+        compilers = {name: ChildPool(workshop.forks, f"{PROBE}:Probe", name, has_devices=True) for name in names}
 
         async def build(task: BuildTask, set_phase: SetPhase) -> Outcome:
-            request = task.request
-            # A build for a bare target names no machine, and must get one that passed its trial.
-            toolchain = next(each for each in info.toolchains if each.builds(request.source.language, request.machine))
-            task = dataclasses.replace(task, request=dataclasses.replace(request, machine=toolchain.machine))
-            return await builds.build(workshop, compilers[BACKEND_OF_LANGUAGE[toolchain.language]], task, set_phase)
+            request, toolchains = task.request, _describe(found, healths, 0).toolchains
+            # A build for a bare target names no machine, and must get one that has passed its canary.
+            fitting = [each for each in toolchains if each.builds(request.source.language, request.machine)]
+            if not fitting:
+                return Outcome(status=Status.LOST, message="the device whose driver compiles that has been withdrawn")
+            task = dataclasses.replace(task, request=dataclasses.replace(request, machine=fitting[0].machine))
+            return await builds.build(workshop, compilers[BACKEND_OF_LANGUAGE[fitting[0].language]], task, set_phase)
 
         async def run(task: JobTask, set_phase: SetPhase) -> Outcome:
             return await lanes[task.device].run(task, set_phase)
 
-        await TrackerLink(settings.address, info, build, run).serve()
+        link = TrackerLink(settings, info, build, run)
+        for health in healths:
+            health.on_change = lambda: link.update(_describe(found, healths, len(settings.cpus)))
+        watching = [asyncio.create_task(health.watch()) for health in healths]
+        try:
+            await link.serve(draining)
+        finally:
+            for task in watching:
+                task.cancel()
+            await asyncio.gather(*watching, return_exceptions=True)
 
 
-async def serve_private(address: Address, folder: Path) -> None:
-    await serve(WorkerSettings.of(address, name="local", work_dir=folder / "work"))
+def _describe(found: Sequence[WorkerInfo], healths: Sequence[Health], build_slots: int) -> WorkerInfo:
+    offers = tuple(health.offer for health in healths)
+    working = [offer for offer in offers if not offer.device.problem]
+    # A build for a bare target takes the first toolchain, which should be a real device's.
+    is_simulator = {offer.machine: offer.device.kind == DeviceKind.SIMULATOR for offer in working}
+    usable = dict.fromkeys(each for info in found for each in info.toolchains if each.machine in is_simulator)
+    problems = {name: problem for info in found for name, problem in info.problems.items()}
+    for device in (offer.device for offer in offers):
+        if device.problem and all(offer.device.backend != device.backend for offer in working):
+            problems.setdefault(device.backend, device.problem)
+    toolchains = tuple(sorted(usable, key=lambda toolchain: is_simulator[toolchain.machine]))
+    return WorkerInfo(
+        role=DEVICE_SERVER, offers=offers, toolchains=toolchains, build_slots=build_slots, problems=problems
+    )
+
+
+async def serve_private(address: Address, folder: Path, name: str | None = "local") -> None:
+    await serve(WorkerSettings.of(address, name=name, work_dir=folder / "work", hidden=[folder]), asyncio.Event())

@@ -34,9 +34,9 @@ class Finding:
     timer_ratio: float | None = None
 
 
-def doctor(tracker: opt.Tracker = None, as_json: opt.Json = False) -> None:
+def doctor(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
     """Try each back end and device, and say what is missing."""
-    with open_farm(tracker) as farm:
+    with open_farm(tracker, ca) as farm:
         devices, workers = farm.devices(), farm.status().workers
         findings = []
         for backend in BACKENDS:

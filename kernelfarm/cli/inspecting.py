@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import time
 from typing import Annotated
 
 import typer
@@ -11,9 +10,9 @@ from kernelfarm.cli import options as opt
 from kernelfarm.cli.running import open_farm, print_json
 
 
-def devices(tracker: opt.Tracker = None, as_json: opt.Json = False) -> None:
+def devices(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
     """List the farm's devices."""
-    with open_farm(tracker) as farm:
+    with open_farm(tracker, ca) as farm:
         found = farm.devices()
     if as_json:
         print_json({"devices": [dataclasses.asdict(device) for device in found]})
@@ -25,7 +24,7 @@ def devices(tracker: opt.Tracker = None, as_json: opt.Json = False) -> None:
 
     probed = any(device.peak_gflop_per_s or device.peak_gb_per_s for device in found)
     figures = ["memory", *["peak GFLOP/s", "peak GB/s"] * probed]
-    rows = table("id", "name", "state", *figures, "physical device", "labels", numeric=figures)
+    rows = table("id", "name", "state", *figures, "sandbox", "physical device", "labels", numeric=figures)
     rows.columns[0].no_wrap = True
     for device in found:
         labels = ",".join(f"{name}={value}" for name, value in device.labels.items())
@@ -33,27 +32,46 @@ def devices(tracker: opt.Tracker = None, as_json: opt.Json = False) -> None:
         peaks = [
             three_digits(peak) if peak else "-" for peak in (device.peak_gflop_per_s, device.peak_gb_per_s)
         ] * probed
-        rows.add_row(*map(text, (device.id, device.name, device.state, memory, *peaks, device.physical, labels)))
+        rows.add_row(
+            *map(text, (device.id, device.name, device.state, memory, *peaks, device.sandbox, device.physical, labels))
+        )
     console().print(rows, *(text(f"{each.id}: {each.problem}") for each in found if each.problem), sep="\n")
 
 
-def status(tracker: opt.Tracker = None, as_json: opt.Json = False) -> None:
-    """Show the workers, what jobs are waiting for, and the latest runs."""
-    with open_farm(tracker) as farm:
-        now = farm.status()
+def status(
+    jobs: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many unfinished jobs to show.")] = 50,
+    tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Show the workers, what each job is waiting for and its place in line, and the latest runs."""
+    with open_farm(tracker, ca) as farm:
+        now = farm.status(jobs=jobs)
     if as_json:
         print_json(dataclasses.asdict(now))
         return
-    from kernelfarm.cli.terminal import console, count, pending_table, table, text
+    from kernelfarm.cli.terminal import console, count, moment, pending_table, table, text
 
-    workers = table("worker", "role", "state", "compilers")
+    workers = table("worker", "role", "state", "release", "sandbox", "compilers")
     for worker in now.workers:
         state = "reconnecting" if not worker.connected else count(worker.tasks, "task") if worker.tasks else "idle"
-        workers.add_row(*map(text, (worker.name, worker.role, state, "\n".join(worker.compilers))))
-    runs = table("run", "submitted", "benchmarks", "finished", "failed", numeric=["finished", "failed"])
+        state += ", draining" * worker.draining
+        workers.add_row(
+            *map(text, (worker.name, worker.role, state, worker.version, worker.sandbox, "\n".join(worker.compilers)))
+        )
+    runs = table(
+        "run",
+        "user",
+        "submitted",
+        "benchmarks",
+        "priority",
+        "finished",
+        "failed",
+        numeric=["priority", "finished", "failed"],
+    )
     for run in now.runs:
-        submitted = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.submitted))
-        runs.add_row(*map(text, (run.run, submitted, run.title, f"{run.finished}/{run.total}", run.failed)))
+        counts = run.priority, f"{run.finished}/{run.total}", run.failed
+        runs.add_row(*map(text, (run.run, run.user, moment(run.submitted), run.title, *counts)))
     out = console()
     out.print(f"tracker {now.version}: {count(len(now.workers), 'worker')}, {count(now.unfinished, 'unfinished job')}")
     for section in (workers, pending_table(now.pending), runs):

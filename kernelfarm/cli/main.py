@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernelfarm.cli import catalog, doctor, inspecting, running, starter
+from kernelfarm.cli import access, catalog, doctor, inspecting, running, starter
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.version import __version__
 
@@ -23,6 +23,10 @@ COMMANDS = (
     inspecting.target,
     doctor.doctor,
     starter.init,
+    access.login,
+    access.logout,
+    access.quota,
+    access.limits,
 )
 
 
@@ -39,7 +43,7 @@ def _kfarm(
 ) -> None:
     """Build, check and time kernels on devices that they have to themselves.
 
-    Exit status: 0 all is well, 1 a job failed, 2 bad usage or manifest, 3 the farm can't be reached.
+    Exit status: 0 all is well, 1 a job failed, 2 bad usage or manifest, 3 the farm can't be reached or refuses.
     """
 
 
@@ -55,6 +59,7 @@ def make_app(first_argument: str = "") -> typer.Typer:
     )
     for command in COMMANDS:
         app.command()(command)
+    app.add_typer(access.token, name="token")
     if first_argument not in (command.__name__ for command in COMMANDS):
         from importlib.metadata import entry_points
 

@@ -15,8 +15,15 @@ Benches = Annotated[
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or 'last'.")]
 Tracker = Annotated[
     str | None,
-    Option(metavar="URL", help="grpcs://HOST:PORT or grpc://HOST:PORT. Default: $KFARM_TRACKER, or a private farm."),
+    Option(
+        metavar="URL", help="grpcs://HOST:PORT or grpc://HOST:PORT. Default: $KFARM_TRACKER, your login, or 'private'."
+    ),
 ]
+Ca = Annotated[
+    str | None,
+    Option(metavar="FILE", help="The CA that the tracker's certificate is from. Default: $KFARM_CA, or your login's."),
+]
+Priority = Annotated[int, Option(metavar="N", help="From -10 to 10: higher goes first. Above 0 needs a quota.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
 On = Annotated[
     list[str] | None,

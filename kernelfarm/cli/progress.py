@@ -4,6 +4,7 @@ import sys
 import threading
 
 from kernelfarm.client.run import Run
+from kernelfarm.model.overview import Pending
 
 # Drawing uses the cores that a private farm is timing on, so it is done seldom.
 DRAWS_PER_S = 4
@@ -17,6 +18,10 @@ def follow(run: Run) -> None:
         _follow_with_bar(run)
     else:
         _follow_quietly(run)
+
+
+def _waiting(job: Pending) -> str:
+    return job.reason + f" (number {job.place} in line)" * bool(job.place)
 
 
 def _follow_with_bar(run: Run) -> None:
@@ -34,7 +39,7 @@ def _follow_with_bar(run: Run) -> None:
         bar.update(task, total=run.total, completed=run.finished)
         jobs = Table.grid(padding=(0, 2))
         for job in run.pending:
-            jobs.add_row(text(f"  {job.title}"), text(job.reason, "dim"))
+            jobs.add_row(text(f"  {job.title}"), text(_waiting(job), "dim"))
         return Group(bar, jobs)
 
     with Live(get_renderable=draw, console=Console(stderr=True), refresh_per_second=DRAWS_PER_S, transient=True):
@@ -48,7 +53,9 @@ def _follow_quietly(run: Run) -> None:
         finished, said = run.finished, ""
         while not over.wait(QUIET_S):
             if finished == run.finished and (pending := run.pending):
-                line = f"kfarm: run {run.id}, {finished} of {run.total} done; {pending[0].title}: {pending[0].reason}"
+                line = (
+                    f"kfarm: run {run.id}, {finished} of {run.total} done; {pending[0].title}: {_waiting(pending[0])}"
+                )
                 if line != said:
                     print(said := line, file=sys.stderr, flush=True)
             finished = run.finished

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -43,15 +42,17 @@ def run(
     sanitize: Annotated[
         bool, typer.Option("--sanitize", help="Run OpenCL kernels under Oclgrind, to find bad accesses and races.")
     ] = False,
+    priority: opt.Priority = 0,
     save: opt.Save = None,
     layers: opt.Layers = False,
     detach: opt.Detach = False,
     tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
     as_json: opt.Json = False,
 ) -> None:
     """Build, check and time benchmarks."""
     overrides = _read_overrides(sizes, defines)
-    with open_farm(tracker, detach) as farm:
+    with open_farm(tracker, ca, detach) as farm:
         with _users_prints_on_stderr():
             started = farm.submit(
                 benches,
@@ -64,6 +65,7 @@ def run(
                 wait_for_device=wait_for_device,
                 seed=seed,
                 sanitize=sanitize,
+                priority=priority,
                 save=save,
                 **overrides,
             )
@@ -83,11 +85,12 @@ def build(
     defines: opt.Defines = None,
     build_timeout: opt.BuildTimeout = None,
     tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
     as_json: opt.Json = False,
 ) -> None:
     """Compile and verify benchmarks, and run nothing."""
     overrides = _read_overrides(sizes, defines)
-    with open_farm(tracker) as farm:
+    with open_farm(tracker, ca) as farm:
         with _users_prints_on_stderr():
             started = farm.submit_build(benches, target, on=on, build_timeout=build_timeout, output=output, **overrides)
         _conclude(started, _View(as_json, built_only=True))
@@ -101,12 +104,13 @@ def show(
     ] = None,
     layers: opt.Layers = False,
     tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
     as_json: opt.Json = False,
 ) -> None:
     """Show the results of an earlier run."""
     from kernelfarm.cli.progress import follow
 
-    with open_farm(tracker) as farm:
+    with open_farm(tracker, ca) as farm:
         found = farm.get(run_id, save=save)
         if wait:
             follow(found)
@@ -122,14 +126,16 @@ def rerun(
     timeout: opt.Timeout = None,
     build_timeout: opt.BuildTimeout = None,
     wait_for_device: opt.WaitForDevice = None,
+    priority: opt.Priority = 0,
     save: opt.Save = None,
     layers: opt.Layers = False,
     detach: opt.Detach = False,
     tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
     as_json: opt.Json = False,
 ) -> None:
     """Measure an earlier run's jobs again, with their sources as they were then."""
-    with open_farm(tracker, detach) as farm:
+    with open_farm(tracker, ca, detach) as farm:
         started = farm.rerun(
             run_id,
             on=on,
@@ -139,14 +145,15 @@ def rerun(
             timeout=timeout,
             build_timeout=build_timeout,
             wait_for_device=wait_for_device,
+            priority=priority,
             save=save,
         )
         _conclude(started, _View(as_json, layers), detach)
 
 
-def cancel(run_id: opt.RunId, tracker: opt.Tracker = None, as_json: opt.Json = False) -> None:
+def cancel(run_id: opt.RunId, tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
     """Cancel a run's unfinished jobs."""
-    with open_farm(tracker) as farm:
+    with open_farm(tracker, ca) as farm:
         found = farm.get(run_id)
         count = found.cancel()
     if as_json:
@@ -157,12 +164,14 @@ def cancel(run_id: opt.RunId, tracker: opt.Tracker = None, as_json: opt.Json = F
         )
 
 
-def open_farm(tracker: str | None, detach: bool = False) -> "Farm":
-    if detach and not (tracker or os.environ.get("KFARM_TRACKER")):
-        raise UsageError("--detach needs a tracker that outlives this command. Name one with --tracker.")
-    from kernelfarm.client.farm import connect
+def open_farm(tracker: str | None, ca: str | None, detach: bool = False) -> "Farm":
+    from kernelfarm.client.farm import Farm
+    from kernelfarm.transport.logins import CLIENTS, find_tracker
 
-    return connect(tracker)
+    address = find_tracker(tracker, CLIENTS, ca=ca)
+    if detach and not address:
+        raise UsageError("--detach needs a tracker that outlives this command. Log in to one, or pass --tracker.")
+    return Farm(address)
 
 
 def print_json(document: dict[str, Any]) -> None:

@@ -1,27 +1,70 @@
 """What the services' commands share."""
 
+import functools
+import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from kernelfarm.cli import options as opt
+from kernelfarm.model.access import TokenRole
 from kernelfarm.model.errors import UsageError
 
-Tracker = Annotated[str, Option(metavar="URL", envvar="KFARM_TRACKER", help="grpcs://HOST:PORT or grpc://HOST:PORT.")]
-Name = Annotated[str | None, Option(metavar="N", help="Default: the host's name.")]
-Cpus = Annotated[str | None, Option(metavar="0,1", help="The cores to use. Default: all that are allowed.")]
-WorkDir = Annotated[Path | None, Option(metavar="DIR", help="For scratch files. Default: the temporary folder.")]
-LockDir = Annotated[
-    Path | None,
-    Option(
-        metavar="DIR",
-        help="The same for every worker on this host. Default: $KFARM_LOCK_DIR, or /tmp/kernelfarm-locks.",
-    ),
-]
-LockTimeout = Annotated[
-    float | None, Option(metavar="SECONDS", help="The longest wait for the host's lock. Default: 600.")
-]
+
+def _option(kind: Any, metavar: str, meaning: str, **settings: Any) -> Any:
+    return Annotated[kind | None, Option(metavar=metavar, help=meaning, **settings)]
+
+
+_WORKER_OPTIONS = {
+    "tracker": _option(str, "URL", "Default: $KFARM_TRACKER, or that of this role's login."),
+    "ca": opt.Ca,
+    "name": _option(str, "N", "Default: the host's name."),
+    "cpus": _option(str, "0,1", "The cores to use. Default: all that are allowed."),
+    "work_dir": _option(Path, "DIR", "For scratch files. Default: the temporary folder."),
+    "cache_size": _option(str, "BYTES", "For copies of blobs, in --work-dir. Default: 8GiB."),
+    "lock_dir": _option(Path, "DIR", "The same for every worker on this host. Default: /tmp/kernelfarm-locks."),
+    "lock_timeout": _option(float, "SECONDS", "The longest wait for the host's lock. Default: 600."),
+    "drain_timeout": _option(float, "SECONDS", "After SIGTERM, how long tasks have to end. Default: 120.", min=0),
+    "sandbox": _option(str, "auto|required|off", "Default: auto, which is as much as the host offers."),
+    "allow_read": _option(list[str], "PATH", "Let users' code read this too. Repeatable."),
+    "allow_write": _option(list[str], "PATH", "Let all users' code write here. Repeatable."),
+    "allow_env": _option(list[str], "NAME", "Pass this variable on to users' code too. Repeatable."),
+    "memory_limit": _option(str, "BYTES", "For one kernel, compiler or reference. Default: 80% of the host's."),
+    "process_limit": _option(str, "N", "Its processes and threads. Default: 512, or 8 for each core."),
+    "output_limit": _option(str, "BYTES", "What it may print. Default: 256MiB."),
+}
+
+
+def worker_command(role: TokenRole) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options of every worker. Its first parameter gets them, as WorkerSettings."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def with_settings(**given: Any) -> None:
+            require_linux()
+            from kernelfarm.worker.settings import WorkerSettings, find_tracker
+
+            common = {name: given.pop(name) for name in _WORKER_OPTIONS}
+            command(WorkerSettings.of(find_tracker(common.pop("tracker"), common.pop("ca"), role), **common), **given)
+
+        _, *own = inspect.signature(command).parameters.values()
+        keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [
+            *own,
+            *(
+                inspect.Parameter(name, keyword, default=None, annotation=kind)
+                for name, kind in _WORKER_OPTIONS.items()
+            ),
+        ]
+        # Typer reads a command's options from these two.
+        vars(with_settings)["__signature__"] = inspect.Signature(parameters)
+        with_settings.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_settings
+
+    return decorate
 
 
 def require_linux() -> None:

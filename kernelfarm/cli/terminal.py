@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from collections.abc import Iterable
 
 from rich import box
@@ -39,9 +40,9 @@ def table(*headings: str, numeric: Iterable[str] = ()) -> Table:
 
 
 def pending_table(jobs: Iterable[Pending]) -> Table:
-    made = table("job", "benchmark", "stage", "now")
+    made = table("job", "user", "benchmark", "stage", "place", "now", numeric=["place"])
     for job in jobs:
-        made.add_row(text(job.job), text(job.title), job.stage, text(job.reason))
+        made.add_row(text(job.job), text(job.user), text(job.title), job.stage, str(job.place or ""), text(job.reason))
     return made
 
 
@@ -54,6 +55,10 @@ def duration(*seconds: float) -> str:
     """Format one time, or a range, in the unit that suits the first."""
     scale, unit = next((each for each in _TIME_UNITS if seconds[0] >= each[0] * 0.9995), _TIME_UNITS[-1])
     return f"{' - '.join(three_digits(each / scale) for each in seconds)} {unit}"
+
+
+def moment(unix_s: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_s))
 
 
 def count(number: int, noun: str) -> str:

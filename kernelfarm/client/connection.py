@@ -1,44 +1,57 @@
-"""A connection to a tracker. It rides out a restart, and turns gRPC's errors into kernelfarm's."""
+"""A connection to a tracker. It rides out a restart or a dropped link, and turns gRPC's errors into kernelfarm's."""
 
+import logging
 import os
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
 from kernelfarm.model.errors import FarmError, UsageError
+from kernelfarm.transport import wire
 from kernelfarm.transport.address import Address
 from kernelfarm.transport.blob_client import BlobClient
-from kernelfarm.transport.channels import TRANSIENT, open_channel
-from kernelfarm.v1 import farm_pb2_grpc
+from kernelfarm.transport.channels import TRANSIENT, explain_unreachable, open_channel
+from kernelfarm.v1 import access_pb2, access_pb2_grpc, farm_pb2_grpc
+from kernelfarm.version import __version__
 
 if TYPE_CHECKING:
     from kernelfarm.client.private import PrivateFarm
 
 T = TypeVar("T")
 
-# How long a tracker that has answered before may stay away.
-RECONNECT_PATIENCE_S = 60.0
+log = logging.getLogger(__name__)
+
+# How long a tracker may stay away: once it has answered, and before. A laptop's sleep doesn't count.
+RECONNECT_PATIENCE_S, FIRST_PATIENCE_S = 600.0, 1.0
+NOTICE_AFTER_S = 3.0
 RETRY_S = 0.1
+_LONGEST_TRY_S = 10.0
+
+
+class UnreachableError(FarmError):
+    """What the call asked for may or may not have been done."""
 
 
 class Connection:
-    def __init__(self, url: str | None) -> None:
-        url = url or os.environ.get("KFARM_TRACKER")
+    def __init__(self, address: Address | None) -> None:
+        """With no address, it is to the private farm."""
+        self._patience_s = _read_patience()
         self._private: PrivateFarm | None = None
-        if url:
-            self.address = Address.parse(url)
+        if address:
+            self.address = address
         elif sys.platform == "linux":
             from kernelfarm.client import private
 
             self._private = private.PrivateFarm(private.default_folder())
             self.address = self._private.address
         else:
-            raise UsageError("a private farm needs Linux. Name a tracker with --tracker or KFARM_TRACKER.")
+            raise UsageError("a private farm needs Linux. Name a tracker with `kfarm login` or --tracker.")
         self._channel = open_channel(self.address)
         self.farm = farm_pb2_grpc.FarmStub(self._channel)
+        self.access = access_pb2_grpc.AccessStub(self._channel)
         self.blobs = BlobClient(self.address)
         self._has_answered = False
         self._closed = False
@@ -47,24 +60,42 @@ class Connection:
     def is_private(self) -> bool:
         return self._private is not None
 
-    def call(self, action: Callable[[], T]) -> T:
+    def call(self, action: Callable[[], T], most_patience_s: float = float("inf")) -> T:
         """Every call of the protocol is safe to repeat, so this does that until the tracker answers."""
-        deadline = None
+        away_s, tried = 0.0, False
         while not self._closed:
-            if self._private and (deadline or not self._has_answered):
+            if self._private and (tried or not self._has_answered):
                 self._private.wait_until_listening()
+            start = time.monotonic()
             try:
                 answer = action()
             except grpc.RpcError as error:
-                deadline = deadline or time.monotonic() + RECONNECT_PATIENCE_S
-                expected_back = (self._has_answered or self.is_private) and time.monotonic() < deadline
-                if error.code() not in TRANSIENT or not expected_back:
+                patience_s = self._patience_s if self._has_answered or self.is_private else FIRST_PATIENCE_S
+                # A try that was long was connected for most of it, or asleep, so it counts for little.
+                step_s = RETRY_S + min(time.monotonic() - start, _LONGEST_TRY_S) * tried
+                if error.code() not in TRANSIENT or away_s >= min(patience_s, most_patience_s):
                     raise self._explain(error) from None
+                if away_s < NOTICE_AFTER_S <= away_s + step_s < patience_s:
+                    log.warning("kfarm: lost %s. Its runs go on; trying again for %g s.", self.address, patience_s)
+                away_s, tried = away_s + step_s, True
                 time.sleep(RETRY_S)
             else:
                 self._has_answered = True
                 return answer
         raise FarmError("this connection to the farm has been closed.")
+
+    def decode(self, kind: type[T], message: Any) -> T:
+        try:
+            return wire.decode(kind, message)
+        except wire.WireError as error:
+            raise self.too_new(str(error)) from None
+
+    def too_new(self, sign: str) -> FarmError:
+        return FarmError(f"{self.address} is ahead of release {__version__}: {sign}. Upgrade kernelfarm here.")
+
+    def greet(self) -> None:
+        if not self._has_answered:
+            self.call(lambda: self.access.WhoAmI(access_pb2.WhoAmIRequest()))
 
     def close(self) -> None:
         if not self._closed:
@@ -78,10 +109,16 @@ class Connection:
         details = error.details() or error.code().name
         if error.code() == grpc.StatusCode.NOT_FOUND:
             return UsageError(details)
+        if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+            return FarmError(f"{self.address} doesn't know this call of release {__version__}. Upgrade the tracker.")
         if error.code() not in TRANSIENT:
             return FarmError(f"{self.address} refuses: {details}")
-        cause = details.rpartition("last error: ")[2].removeprefix("UNKNOWN: ")
-        hint = (
-            "For a tracker started with --insecure, write grpc://." if self.address.tls else "Is the tracker running?"
-        )
-        return FarmError(f"can't reach {self.address} ({cause}). {hint}")
+        return UnreachableError(explain_unreachable(self.address, error))
+
+
+def _read_patience() -> float:
+    text = os.environ.get("KFARM_PATIENCE") or str(RECONNECT_PATIENCE_S)
+    try:
+        return max(0.0, float(text))
+    except ValueError:
+        raise UsageError(f"KFARM_PATIENCE must be a number of seconds, not '{text}'.") from None

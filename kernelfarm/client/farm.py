@@ -8,6 +8,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from kernelfarm.client.admin import Access
 from kernelfarm.client.connection import Connection
 from kernelfarm.client.downloads import Downloads
 from kernelfarm.client.options import Overrides, Selectors
@@ -18,6 +19,8 @@ from kernelfarm.model.job import Job
 from kernelfarm.model.overview import FarmStatus
 from kernelfarm.model.result import Result
 from kernelfarm.transport import wire
+from kernelfarm.transport.address import Address
+from kernelfarm.transport.logins import CLIENTS, find_tracker
 from kernelfarm.v1 import farm_pb2
 
 if TYPE_CHECKING:
@@ -30,16 +33,21 @@ Benchmarks: TypeAlias = "Benchmark | PathLike | Iterable[Benchmark | PathLike]"
 INLINE_BYTES = 256 << 10
 
 
-def connect(url: str | None = None) -> "Farm":
-    """Connect to the tracker at `url`, or else at $KFARM_TRACKER, or else start a private farm."""
-    return Farm(url)
+def connect(url: str | None = None, *, token: str | None = None, ca: PathLike | None = None) -> "Farm":
+    """Connect to the tracker at `url`, or $KFARM_TRACKER, or that of the latest login; or else start a private farm.
+
+    `token` and `ca`, a file, default to $KFARM_TOKEN and $KFARM_CA, and then to those of a login to that tracker.
+    """
+    return Farm(find_tracker(url, CLIENTS, token, ca))
 
 
 class Farm:
-    """Close it, or use it in a with statement. Threads may share one."""
+    """Get one from connect(). Close it, or use it in a with statement. Threads may share one."""
 
-    def __init__(self, url: str | None = None) -> None:
-        self._connection = Connection(url)
+    def __init__(self, address: Address | None = None) -> None:
+        self._connection = Connection(address)
+        self.address = self._connection.address
+        self.access = Access(self._connection)
         # A private farm cancels a run whose stream closes, which collecting the Run would do.
         self._attached: dict[str, Run] = {}
 
@@ -66,6 +74,7 @@ class Farm:
         wait_for_device: float | None = None,
         seed: int | None = None,
         sanitize: bool = False,
+        priority: int = 0,
         save: PathLike | None = None,
     ) -> Run:
         """Return as soon as the run is stored. The options mean what those of `kfarm run` do."""
@@ -79,6 +88,7 @@ class Farm:
             wait_for_device=wait_for_device,
             seed=seed,
             sanitize=sanitize,
+            priority=priority,
             save=save is not None,
         )
         return self._plan_and_start(benchmarks, sizes, defines, overrides, arrays=save)
@@ -103,7 +113,7 @@ class Farm:
         return self._plan_and_start(benchmarks, sizes, defines, overrides, binaries=output)
 
     def get(self, run_id: str, *, save: PathLike | None = None) -> Run:
-        """Return an earlier run with the results that it has now. "last" names the latest run."""
+        """Return an earlier run with the results that it has now. "last" names your latest run."""
         run = Run(self._connection, self._resolve(run_id), Downloads(self._connection, arrays=_path(save)))
         run._read_stored()
         return run
@@ -116,10 +126,12 @@ class Farm:
         overrides = Overrides(save=save is not None, seed=None, **options)
         request = farm_pb2.RunId(run=self._resolve(run_id))
         stored = self._connection.call(lambda: self._connection.farm.GetJobs(request))
-        jobs = overrides.apply(wire.decode(Job, job) for job in stored.jobs)
+        if wire.has_unknown_fields(stored):  # the jobs would be run without them
+            raise self._connection.too_new("that run has settings that this one doesn't know")
+        jobs = overrides.apply(self._connection.decode(Job, job) for job in stored.jobs)
         # New selectors make one job of those that differed only in theirs.
         distinct = {wire.to_bytes(job): job for job in jobs}.values() if overrides.on else jobs
-        return self._start(list(distinct), {}, Downloads(self._connection, arrays=_path(save)))
+        return self._start(list(distinct), {}, Downloads(self._connection, arrays=_path(save)), overrides.priority)
 
     def cancel(self, run_id: str) -> int:
         """End a run's unfinished jobs as cancelled, and return how many there were."""
@@ -127,11 +139,14 @@ class Farm:
 
     def devices(self) -> list[Device]:
         answer = self._connection.call(lambda: self._connection.farm.ListDevices(farm_pb2.ListDevicesRequest()))
-        return [wire.decode(Device, device) for device in answer.devices]
+        return [self._connection.decode(Device, device) for device in answer.devices]
 
-    def status(self) -> FarmStatus:
-        answer = self._connection.call(lambda: self._connection.farm.GetStatus(farm_pb2.GetStatusRequest()))
-        return wire.decode(FarmStatus, answer)
+    def status(self, *, jobs: int = 50, own_runs: bool = False) -> FarmStatus:
+        """Describe up to that many unfinished jobs, and the latest runs of everyone or of the caller."""
+        request = farm_pb2.GetStatusRequest(jobs=jobs, own_runs=own_runs)
+        return self._connection.decode(
+            FarmStatus, self._connection.call(lambda: self._connection.farm.GetStatus(request))
+        )
 
     def close(self) -> None:
         """Unfinished runs go on at a tracker, and are cancelled on a private farm."""
@@ -146,8 +161,8 @@ class Farm:
     def _resolve(self, run_id: str) -> str:
         if run_id != "last":
             return run_id
-        if not (runs := self.status().runs):
-            raise UsageError("there is no last run: nothing has been run on this farm.")
+        if not (runs := self.status(jobs=1, own_runs=True).runs):
+            raise UsageError("there is no last run: you have run nothing on this farm.")
         return runs[0].run
 
     def _plan_and_start(
@@ -164,11 +179,15 @@ class Farm:
 
         plan = make_plan(gather(benchmarks), sizes or {}, defines or {}, overrides.seed or 0)
         downloads = Downloads(self._connection, _path(binaries), _path(arrays))
-        return self._start(overrides.apply(plan.jobs), plan.blobs, downloads)
+        return self._start(overrides.apply(plan.jobs), plan.blobs, downloads, overrides.priority)
 
-    def _start(self, jobs: list[Job], blobs: Mapping[str, Path | bytes], downloads: Downloads) -> Run:
+    def _start(
+        self, jobs: list[Job], blobs: Mapping[str, Path | bytes], downloads: Downloads, priority: int = 0
+    ) -> Run:
         run = Run(self._connection, secrets.token_hex(6), downloads)
-        request = farm_pb2.SubmitRequest(run=run.id, jobs=map(wire.encode, jobs), attached=self.is_private)
+        request = farm_pb2.SubmitRequest(
+            run=run.id, jobs=map(wire.encode, jobs), attached=self.is_private, priority=priority
+        )
         needed = {file.digest for job in jobs for file in job.files()}
         self._send_blobs({digest: blobs[digest] for digest in blobs if digest in needed}, request)
         try:
@@ -192,12 +211,12 @@ class Farm:
             else:
                 large[digest] = content
 
-        def upload() -> None:
-            if missing := self._connection.blobs.missing(large):
-                self._connection.blobs.upload({digest: large[digest] for digest in missing})
-
-        if large:
-            self._connection.call(upload)
+        try:
+            if large:
+                self._connection.greet()  # so that a link that drops during the upload is waited for
+                self._connection.call(lambda: self._connection.blobs.upload_missing(large))
+        except OSError as error:
+            raise UsageError(f"{error.filename} can't be read: {error.strerror}.") from None
 
 
 def _path(path: PathLike | None) -> Path | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from kernelfarm.model.access import HIGHEST_PRIORITY, LOWEST_PRIORITY
 from kernelfarm.model.device import Device
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.job import CacheMode, Job, Placement, Policy
@@ -32,6 +33,7 @@ class Overrides:
     wait_for_device: float | None = None
     seed: int | None = None
     sanitize: bool = False
+    priority: int = 0
     save: bool = False
     build_only: bool | None = None
     target: str | None = None
@@ -42,6 +44,10 @@ class Overrides:
                 if not isinstance(value := getattr(self, name), kind | None):
                     wanted = "a whole number" if names is _COUNTS else "a number of seconds"
                     raise UsageError(f"{name} must be {wanted}, not {value!r}.")
+        if not (isinstance(self.priority, numbers.Integral) and LOWEST_PRIORITY <= self.priority <= HIGHEST_PRIORITY):
+            raise UsageError(
+                f"--priority is a whole number from {LOWEST_PRIORITY} to {HIGHEST_PRIORITY}, not {self.priority!r}."
+            )
         if self.cache not in (None, *CacheMode):
             raise UsageError(f"--cache is cold or warm, not '{self.cache}'.")
         if self.target is not None and self.on:

@@ -16,6 +16,7 @@ from typing import IO
 
 from kernelfarm.model.errors import FarmError
 from kernelfarm.transport.address import Address
+from kernelfarm.transport.logins import home
 
 CLIENTS_LOCK, FARM_LOCK, SOCKET, LOG = "clients.lock", "farm.lock", "tracker.sock", "farm.log"
 START_PATIENCE_S = 60.0
@@ -24,8 +25,7 @@ POLL_S = 0.005
 
 
 def default_folder() -> Path:
-    data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "kernelfarm")
-    return Path(os.environ.get("KFARM_HOME") or data).expanduser().absolute() / "farm"
+    return home() / "farm"
 
 
 def socket_path(folder_descriptor: int) -> str:
@@ -114,7 +114,9 @@ class PrivateFarm:
 
 
 def _farm_environment() -> dict[str, str]:
-    environment = dict(os.environ)
-    if environment.get("KFARM_LOCK_DIR"):  # the farm has another working directory
-        environment["KFARM_LOCK_DIR"] = str(Path(environment["KFARM_LOCK_DIR"]).absolute())
+    environment = {name: value for name, value in os.environ.items() if name != "KFARM_TOKEN"}
+    for name in ("KFARM_HOME", "KFARM_LOCK_DIR", "KFARM_ALLOW_READ", "KFARM_ALLOW_WRITE", "KFARM_TOKEN_FILE"):
+        if paths := [path for path in environment.get(name, "").split(":") if path]:
+            # The farm has another working directory.
+            environment[name] = ":".join(str(Path(path).expanduser().absolute()) for path in paths)
     return environment

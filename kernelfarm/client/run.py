@@ -5,12 +5,14 @@ from typing import Any
 
 import grpc
 
-from kernelfarm.client.connection import Connection
+from kernelfarm.client.connection import Connection, UnreachableError
 from kernelfarm.client.downloads import Downloads
 from kernelfarm.model.overview import Pending
 from kernelfarm.model.result import Result, job_position, share_ceilings
-from kernelfarm.transport import wire
 from kernelfarm.v1 import farm_pb2
+
+# Whoever cancels is waiting for their prompt.
+CANCEL_PATIENCE_S = 15.0
 
 
 class Run:
@@ -66,7 +68,7 @@ class Run:
     def cancel(self) -> int:
         """End the unfinished jobs as cancelled, and return how many there were."""
         request = farm_pb2.RunId(run=self.id)
-        return self._connection.call(lambda: self._connection.farm.Cancel(request)).cancelled
+        return int(self._connection.call(lambda: self._connection.farm.Cancel(request), CANCEL_PATIENCE_S).cancelled)
 
     def update(self) -> None:
         """Wait for the tracker's next news of this run, unless it is over."""
@@ -100,15 +102,20 @@ class Run:
                 previous.cancel()
             return update
 
-        self._absorb(self._connection.call(read))
+        try:
+            update = self._connection.call(read)
+        except UnreachableError as error:
+            fate = "goes on" if self.total else "may have been stored"
+            raise UnreachableError(f"{error} Run {self.id} {fate}: `kfarm show {self.id} --wait` follows it.") from None
+        self._absorb(update)
         self._interrupted = False
 
     def _absorb(self, update: farm_pb2.RunUpdate) -> None:
         self.total = update.total
         for message in update.results:
             if message.job not in self._ended:  # a new stream starts from the beginning
-                result = self._downloads.complete(wire.decode(Result, message), one_of_many=self.total > 1)
+                result = self._downloads.complete(self._connection.decode(Result, message), one_of_many=self.total > 1)
                 self._ended.add(result.job)
                 self._arrived.append(result)
         if update.pending:
-            self._pending = [wire.decode(Pending, each) for each in update.pending]
+            self._pending = [self._connection.decode(Pending, each) for each in update.pending]

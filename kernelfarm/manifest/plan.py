@@ -29,6 +29,7 @@ def make_plan(
         own = definition.plan(size_lists, define_lists, seed)
         plan.jobs += own.jobs
         plan.blobs |= own.blobs
+        values.require_few_enough(len(plan.jobs))
     return plan
 
 

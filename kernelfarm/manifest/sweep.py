@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from kernelfarm.manifest.problems import KeyedError, at_key
+from kernelfarm.manifest.values import require_few_enough
 from kernelfarm.model.expressions import Expression, evaluate
 from kernelfarm.model.job import DefineValue, macro_text
-
-MAX_POINTS = 100_000
 
 # A case's name, and its lists of sizes and of defines.
 Grid: TypeAlias = tuple[str | None, Mapping[str, tuple[int, ...]], Mapping[str, tuple[DefineValue, ...]]]
@@ -30,9 +29,8 @@ class Point:
 def cross(grids: Sequence[Grid], where: Sequence[Expression] = ()) -> list[Point]:
     """Return each distinct point that meets the conditions, once."""
     count = sum(math.prod(map(len, [*by_size.values(), *by_define.values()])) for _, by_size, by_define in grids)
-    if count > MAX_POINTS:
-        complaint = f"the sweep has {count} points, and the limit is {MAX_POINTS}. Shorten its lists."
-        raise KeyedError("sizes and defines", complaint)
+    with at_key("sizes and defines"):
+        require_few_enough(count)
     points = {}
     for name, by_size, by_define in grids:
         for chosen in itertools.product(_combinations(by_size), _combinations(by_define)):

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 from kernelfarm.model.dtypes import FORMATS, DataType, Member
 from kernelfarm.model.errors import suggest
-from kernelfarm.model.expressions import Expression
+from kernelfarm.model.expressions import Expression, nesting
 from kernelfarm.model.job import DefineValue
+from kernelfarm.model.limits import own_limits
 from kernelfarm.model.validation import IDENTIFIER
 
 T = TypeVar("T")
@@ -39,10 +40,16 @@ def plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def require_few_enough(points: int) -> None:
+    own_limits().require("sweep_points", points, "the sweep has", "Shorten its lists, or raise that in KFARM_LIMITS.")
+
+
 def one_or_more(read: Callable[[object], T], least: int = 1) -> Callable[[object], tuple[T, ...]]:
     def read_all(value: object) -> tuple[T, ...]:
         value = plain(value)
         items = value if isinstance(value, list | tuple | range) else [value]
+        if isinstance(items, range) and items:  # the one kind of list that can be huge at no cost
+            require_few_enough((items[-1] - items[0]) // items.step + 1)
         if len(items) < least:
             raise ValueError("the list is empty. Give it at least one value.")
         return tuple(read(plain(item)) for item in items)
@@ -91,6 +98,10 @@ def expression(value: object) -> Expression:
     value = plain(value)
     if not isinstance(value, int | float | str):
         raise ValueError(f"it must be a number, or arithmetic in quotes, not {value!r}.")
+    if isinstance(value, str):
+        own_limits().require(
+            "expression_depth", nesting(value), "it has", "Simplify it, or raise that in KFARM_LIMITS."
+        )
     return value
 
 

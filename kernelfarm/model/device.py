@@ -14,6 +14,7 @@ class DeviceState(StrEnum):
     IDLE = auto()
     BUSY = auto()
     WITHDRAWN = auto()
+    DRAINING = auto()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +35,7 @@ class Device:
     problem: str | None = None
     peak_gflop_per_s: float | None = None
     peak_gb_per_s: float | None = None
+    sandbox: str = ""
 
     @property
     def model(self) -> tuple[str, str, str]:

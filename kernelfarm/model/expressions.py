@@ -14,8 +14,9 @@ Expression: TypeAlias = int | float | str
 
 # Far above real use, and low enough that no expression takes noticeable time or stack.
 MAX_LENGTH = 1000
-MAX_DEPTH = 64
 MAX_BITS = 1024
+# Whatever the limit expression_depth is set to, since evaluating recurses.
+MAX_DEPTH = 200
 
 
 class ExpressionError(ValueError):
@@ -93,12 +94,24 @@ def _parse(text: str) -> ast.expr:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         hint = ". Write and, or and not for &&, || and !" if set("&|!") & set(text) else ""
         raise ExpressionError(f"the syntax is wrong{hint}") from None
-    level: list[ast.AST] = [tree]
-    for _ in range(MAX_DEPTH):
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
-    if level:
+    if _depth(tree) > MAX_DEPTH:
         raise ExpressionError(f"the nesting is deeper than {MAX_DEPTH}")
     return tree
+
+
+def nesting(text: str) -> int:
+    """Return 0 for text that can't be parsed, of which evaluate() will complain."""
+    try:
+        return _depth(_parse(text))
+    except ExpressionError:
+        return 0
+
+
+def _depth(tree: ast.expr) -> int:
+    depth, level = 0, list[ast.AST]([tree])
+    while level:
+        depth, level = depth + 1, [child for node in level for child in ast.iter_child_nodes(node)]
+    return depth
 
 
 def _number(node: ast.expr, names: Mapping[str, DefineValue]) -> int | float:

@@ -1,7 +1,9 @@
 """What the farm is doing now. See proto/kernelfarm/v1/farm.proto."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
+
+from kernelfarm.model.access import Quota
 
 
 class Stage(StrEnum):
@@ -17,6 +19,8 @@ class Pending:
     title: str
     stage: Stage
     reason: str
+    place: int | None = None
+    user: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +31,9 @@ class WorkerStatus:
     tasks: int
     compilers: tuple[str, ...]
     problems: dict[str, str]
+    version: str = ""
+    sandbox: str = ""
+    draining: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +44,8 @@ class RunSummary:
     total: int
     finished: int
     failed: int
+    user: str = ""
+    priority: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,3 +55,5 @@ class FarmStatus:
     unfinished: int
     pending: tuple[Pending, ...]
     runs: tuple[RunSummary, ...]
+    limits: dict[str, int] = field(default_factory=dict)
+    quotas: tuple[Quota, ...] = ()

@@ -42,6 +42,9 @@ class WorkerInfo:
     toolchains: tuple[Toolchain, ...] = ()
     build_slots: int = 0
     problems: dict[str, str] = field(default_factory=dict)
+    version: str = ""
+    sandbox: str = ""
+    draining: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +77,7 @@ class BuildTask:
     fence: int
     request: BuildRequest
     timeout_s: float
+    user: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +94,7 @@ class JobTask:
     job: Job
     device: str
     entries: tuple[Entry, ...]
+    user: str = ""
 
 
 class ParameterKind(StrEnum):

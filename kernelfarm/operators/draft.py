@@ -23,7 +23,7 @@ class Draft:
         self._arguments: dict[str, Argument] = {}
         self._launches: dict[str, list[Launch]] = {backend: [] for backend in BACKENDS}
 
-    def input(self, name: str, shape: Sequence[int], init: str | None = None) -> str:
+    def input(self, name: str, shape: Sequence[int], init: str | Recipe | None = None) -> str:
         return self._add(Argument(name, Role.IN, FLOAT32, tuple(shape), init=_recipe(init)))
 
     def scratch(self, name: str, shape: Sequence[int], dtype: DataType = FLOAT32) -> str:

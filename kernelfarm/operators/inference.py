@@ -11,7 +11,7 @@ from kernelfarm.operators.launches import Slot
 _LOGITS_RTOL = 1e-4
 _BIAS_SPREAD = 0.1
 # A software driver can be a thousand times slower than the hardware under it.
-_TIMEOUT_S, _TIMEOUT_S_PER_GFLOP = 300, 40
+_TIMEOUT_S, _TIMEOUT_S_PER_GFLOP, _LONGEST_TIMEOUT_S = 300, 40, 7200
 _ENTRY = "\n\ndef logits(**arrays):\n    return network({!r}, arrays)\n"
 
 
@@ -26,7 +26,7 @@ def plan_inference(job: Draft, graph: Graph) -> None:
             _launch(job, layer, buffers.slot(layer), [buffers.names[each] for each in layer.inputs])
         buffers.release_inputs_of(layer)
     job.flops = sum(layer.flops for layer in layers)
-    job.timeout_s = _TIMEOUT_S + round(_TIMEOUT_S_PER_GFLOP * job.flops / 1e9)
+    job.timeout_s = min(_TIMEOUT_S + round(_TIMEOUT_S_PER_GFLOP * job.flops / 1e9), _LONGEST_TIMEOUT_S)
 
 
 def _launch(job: Draft, layer: Layer, y: Slot, inputs: Sequence[str]) -> None:

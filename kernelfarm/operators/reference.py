@@ -14,6 +14,14 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
+def softmax_input(rng: np.random.Generator, rows: int, n: int) -> Array:
+    """Every second row has one value far above the rest, which overflows unless the true maximum is taken off."""
+    x = rng.uniform(96, 104, (rows, n))
+    if n:
+        x[np.arange(1, rows, 2), rng.integers(0, n, rows // 2)] += 200
+    return x
+
+
 def softmax(x: Array) -> Array:
     weights = np.exp(x.astype(float) - x.max(axis=1, keepdims=True, initial=-np.inf))
     normalised: Array = weights / weights.sum(axis=1, keepdims=True)

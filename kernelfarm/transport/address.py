@@ -1,12 +1,15 @@
-"""Where a tracker is."""
+"""Where a tracker is, and how to be let in."""
 
 import ipaddress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from kernelfarm.model.errors import UsageError
 
 DEFAULT_PORT = 7420
+# A tracker's own CA signs nothing but that tracker's certificate, which always has this name too. So a client
+# that has pinned the CA checks for this one, and can come by any address or tunnel.
+OWN_CA_NAME, OWN_SERVER_NAME = "kernelfarm tracker's own CA", "kernelfarm-tracker"
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +17,9 @@ class Address:
     endpoint: str  # as gRPC spells it
     tls: bool = False
     local: bool = True
+    token: str | None = field(default=None, repr=False)
+    # The only CAs to trust, in PEM. None means the public ones.
+    ca: str | None = field(default=None, repr=False)
 
     @staticmethod
     def parse(url: str) -> "Address":

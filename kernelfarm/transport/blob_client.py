@@ -1,9 +1,11 @@
 """Moves blobs to and from the tracker, in chunks, on a connection of its own."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
+
+import grpc
 
 from kernelfarm.transport.address import Address
 from kernelfarm.transport.blob_folder import VerifiedWriter
@@ -22,22 +24,45 @@ def chunks_of(digest: str, stream: BinaryIO) -> Iterator[blobs_pb2.Chunk]:
 
 
 class BlobClient:
-    """Its calls block, and raise grpc.RpcError."""
+    """Its calls block, and raise grpc.RpcError, or OSError for a file of its own."""
 
     def __init__(self, address: Address) -> None:
-        self._channel = open_channel(address)
+        self._channel = open_channel(address, bulk=True)
         self._stub = blobs_pb2_grpc.BlobsStub(self._channel)
 
-    def missing(self, digests: Iterable[str]) -> list[str]:
-        return list(self._stub.FindMissing(blobs_pb2.Digests(digests=digests)).digests)
+    def upload_missing(self, blobs: Mapping[str, Path | bytes]) -> None:
+        """Send only what the tracker lacks, going on from where an earlier try was cut off."""
+        missing = self._stub.FindMissing(blobs_pb2.Digests(digests=blobs))
+        offsets = dict(zip(missing.digests, missing.received, strict=False))
+        try:
+            if missing.digests:
+                self.upload({digest: blobs[digest] for digest in missing.digests}, offsets)
+        except grpc.RpcError as error:
+            if not (offsets and error.code() in (grpc.StatusCode.ABORTED, grpc.StatusCode.INVALID_ARGUMENT)):
+                raise
+            self.upload_missing(blobs)  # the tracker has dropped what it had
 
-    def upload(self, blobs: Mapping[str, Path | bytes]) -> None:
+    def upload(self, blobs: Mapping[str, Path | bytes], offsets: Mapping[str, int] = {}) -> None:
+        unreadable: list[OSError] = []
+
         def chunks() -> Iterator[blobs_pb2.Chunk]:
-            for digest, content in blobs.items():
-                with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as stream:
-                    yield from chunks_of(digest, stream)
+            try:
+                for digest, content in blobs.items():
+                    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as stream:
+                        size = stream.seek(0, io.SEEK_END)
+                        offset = stream.seek(min(offsets.get(digest, 0), size))
+                        for chunk in chunks_of(digest, stream):
+                            chunk.offset, chunk.size = offset, size
+                            yield chunk
+                            offset = size = 0
+            except OSError as error:  # gRPC would hide it, in a thread of its own
+                unreadable.append(error)
 
-        self._stub.Upload(chunks())
+        try:
+            self._stub.Upload(chunks())
+        finally:
+            if unreadable:
+                raise unreadable[0]
 
     def download(self, digests: list[str], open_writer: Callable[[str], VerifiedWriter]) -> None:
         chunks = self._stub.Download(blobs_pb2.Digests(digests=digests))

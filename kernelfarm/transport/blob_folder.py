@@ -21,6 +21,15 @@ def _checked(digest: str) -> str:
     return digest
 
 
+def sync_folder(path: Path) -> None:
+    """Make a rename in it survive a power cut."""
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
 class BlobFolder:
     """One process owns the folder. If `durable`, a blob survives a power cut once it is added."""
 
@@ -73,11 +82,7 @@ class VerifiedWriter:
         self._file.close()
         self._partial.replace(self._path)
         if self._durable:
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            sync_folder(self._path.parent)
 
     def __enter__(self) -> Self:
         return self

@@ -1,8 +1,15 @@
 """gRPC channels, with the options that both ends must agree on."""
 
+import base64
+import functools
+import os
+from typing import Any
+
 import grpc
 
-from kernelfarm.transport.address import Address
+from kernelfarm.model.errors import UsageError
+from kernelfarm.transport import metadata
+from kernelfarm.transport.address import OWN_CA_NAME, OWN_SERVER_NAME, Address
 
 # Holds a sweep of the largest size in one request.
 MAX_MESSAGE_BYTES = 512 << 20
@@ -10,41 +17,85 @@ MAX_MESSAGE_BYTES = 512 << 20
 # What a call fails with while the tracker is away or stopping.
 TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
-_SHARED_OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    # Pings find a dead peer on a stream that is rightly silent, such as the watch of a long job.
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
+# A worker must notice a dead link and dial again well before its leases lapse. But on a slow link, a ping
+# waits behind whatever bulk data is already on its way.
+_PING_MS, _PING_PATIENCE_MS, _BULK_PING_PATIENCE_MS = 4_000, 6_000, 30_000
+
+
+def _shared_options(ping_ms: int, ping_patience_ms: int) -> list[tuple[str, int | str]]:
+    return [
+        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+        # Pings find a dead peer on a stream that is rightly silent, such as the watch of a long job.
+        ("grpc.keepalive_time_ms", ping_ms),
+        ("grpc.keepalive_timeout_ms", ping_patience_ms),
+        ("grpc.http2.ping_timeout_ms", ping_patience_ms),
+        ("grpc.http2.max_pings_without_data", 0),
+    ]
+
 
 SERVER_OPTIONS = [
-    *_SHARED_OPTIONS,
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    *_shared_options(_BULK_PING_PATIENCE_MS, _BULK_PING_PATIENCE_MS),
+    ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
     # By default a second tracker could bind the same port and take half of the calls.
     ("grpc.so_reuseport", 0),
 ]
 
 
-def _client_options(address: Address) -> list[tuple[str, int]]:
-    return [
-        *_SHARED_OPTIONS,
+class _Introducing:
+    """A channel that adds metadata to every call. Call credentials would need TLS, and a thread for each call."""
+
+    def __init__(self, channel: Any, sent: metadata.Metadata) -> None:
+        self._channel, self._sent = channel, sent
+        self.close = channel.close
+
+    def __getattr__(self, kind: str) -> Any:
+        make_method = getattr(self._channel, kind)
+        return lambda *args, **keys: functools.partial(make_method(*args, **keys), metadata=self._sent)
+
+
+def open_channel(address: Address, *, bulk: bool = False) -> Any:
+    return _open(grpc, address, bulk)
+
+
+def open_async_channel(address: Address) -> Any:
+    return _open(grpc.aio, address, bulk=False)
+
+
+def _open(api: Any, address: Address, bulk: bool) -> _Introducing:
+    options = [
+        *_shared_options(_PING_MS, _BULK_PING_PATIENCE_MS if bulk else _PING_PATIENCE_MS),
         # Otherwise all channels share one connection, and blobs would delay heartbeats.
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 1_000),
+        # Despite its name, this is how long a connection may take to open.
+        ("grpc.min_reconnect_backoff_ms", _PING_PATIENCE_MS),
         ("grpc.enable_http_proxy", int(not address.local)),
     ]
-
-
-def open_channel(address: Address) -> grpc.Channel:
     if address.tls:
-        return grpc.secure_channel(address.endpoint, grpc.ssl_channel_credentials(), _client_options(address))
-    return grpc.insecure_channel(address.endpoint, _client_options(address))
+        options += [("grpc.ssl_target_name_override", OWN_SERVER_NAME)] * _is_a_trackers_own(address.ca)
+        credentials = grpc.ssl_channel_credentials(address.ca.encode() if address.ca else None)
+        channel = api.secure_channel(address.endpoint, credentials, options)
+    elif address.token and not address.local and os.environ.get("KFARM_ALLOW_PLAINTEXT") != "1":
+        remedy = "Write grpcs://, or set KFARM_ALLOW_PLAINTEXT=1 if the network itself is encrypted."
+        raise UsageError(f"{address} has no TLS, so the token would travel in the clear. {remedy}")
+    else:
+        channel = api.insecure_channel(address.endpoint, options)
+    return _Introducing(channel, metadata.to_send(address.token))
 
 
-def open_async_channel(address: Address) -> grpc.aio.Channel:
-    options = _client_options(address)
-    if address.tls:
-        return grpc.aio.secure_channel(address.endpoint, grpc.ssl_channel_credentials(), options)
-    return grpc.aio.insecure_channel(address.endpoint, options)
+def _is_a_trackers_own(ca: str | None) -> bool:
+    if ca is None or ca.count("BEGIN CERTIFICATE") != 1:
+        return False
+    return OWN_CA_NAME.encode() in base64.b64decode("".join(ca.strip().splitlines()[1:-1]))
+
+
+def explain_unreachable(address: Address, error: grpc.RpcError) -> str:
+    cause = (error.details() or error.code().name).rpartition("last error: ")[2].removeprefix("UNKNOWN: ")
+    if not address.tls:
+        hint = "Is the tracker running? Unless it has --insecure or --no-tls, write grpcs://."
+    elif address.ca:
+        hint = "Is the tracker running, and is the CA still its own?"
+    else:
+        hint = "A tracker with a CA of its own needs `kfarm login` or --ca. For one with --insecure, write grpc://."
+    return f"can't reach {address} ({cause}). {hint}"

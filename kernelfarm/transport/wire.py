@@ -15,14 +15,14 @@ from typing import Any, TypeVar
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from kernelfarm.v1 import farm_pb2, job_pb2, result_pb2, worker_pb2
+from kernelfarm.v1 import access_pb2, farm_pb2, job_pb2, result_pb2, worker_pb2
 
 T = TypeVar("T")
 Convert = Callable[[Any], Any]
 
 MESSAGES: dict[str, type[Message]] = {
     name: getattr(module, name)
-    for module in (job_pb2, result_pb2, farm_pb2, worker_pb2)
+    for module in (access_pb2, job_pb2, result_pb2, farm_pb2, worker_pb2)
     for name in module.DESCRIPTOR.message_types_by_name
 }
 _ONEOF_FIELD = {bool: "flag", int: "integer", float: "real", str: "text"}
@@ -54,6 +54,13 @@ def decode(kind: type[T], message: Message) -> T:
             value = getattr(message, field.name)
             values[field.name] = field.decode(value) if field.decode else value
     return kind(**values)
+
+
+def has_unknown_fields(message: Message) -> bool:
+    """Return whether a later release has put something in it, which is then dropped."""
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message.ByteSize() != size
 
 
 def to_bytes(value: object) -> bytes:
@@ -115,7 +122,7 @@ def _enum_converters(kind: type[StrEnum], descriptor: FieldDescriptor) -> tuple[
 
     def read(number: int) -> StrEnum:
         if number not in members:
-            raise WireError(f"{descriptor.full_name} has the unknown value {number}")
+            raise WireError(f"{descriptor.full_name} has the value {number}, which this release doesn't know")
         return members[number]
 
     return numbers.__getitem__, read

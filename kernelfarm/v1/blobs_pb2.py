@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19kernelfarm/v1/blobs.proto\x12\rkernelfarm.v1\"\x1a\n\x07\x44igests\x12\x0f\n\x07\x64igests\x18\x01 \x03(\t\"3\n\x05\x43hunk\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04last\x18\x03 \x01(\x08\"\x10\n\x0eUploadResponse2\xc3\x01\n\x05\x42lobs\x12=\n\x0b\x46indMissing\x12\x16.kernelfarm.v1.Digests\x1a\x16.kernelfarm.v1.Digests\x12?\n\x06Upload\x12\x14.kernelfarm.v1.Chunk\x1a\x1d.kernelfarm.v1.UploadResponse(\x01\x12:\n\x08\x44ownload\x12\x16.kernelfarm.v1.Digests\x1a\x14.kernelfarm.v1.Chunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19kernelfarm/v1/blobs.proto\x12\rkernelfarm.v1\",\n\x07\x44igests\x12\x0f\n\x07\x64igests\x18\x01 \x03(\t\x12\x10\n\x08received\x18\x02 \x03(\x03\"Q\n\x05\x43hunk\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04last\x18\x03 \x01(\x08\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\x0c\n\x04size\x18\x05 \x01(\x03\"\x10\n\x0eUploadResponse2\xc3\x01\n\x05\x42lobs\x12=\n\x0b\x46indMissing\x12\x16.kernelfarm.v1.Digests\x1a\x16.kernelfarm.v1.Digests\x12?\n\x06Upload\x12\x14.kernelfarm.v1.Chunk\x1a\x1d.kernelfarm.v1.UploadResponse(\x01\x12:\n\x08\x44ownload\x12\x16.kernelfarm.v1.Digests\x1a\x14.kernelfarm.v1.Chunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,11 +32,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernelfarm.v1.blobs_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_DIGESTS']._serialized_start=44
-  _globals['_DIGESTS']._serialized_end=70
-  _globals['_CHUNK']._serialized_start=72
-  _globals['_CHUNK']._serialized_end=123
-  _globals['_UPLOADRESPONSE']._serialized_start=125
-  _globals['_UPLOADRESPONSE']._serialized_end=141
-  _globals['_BLOBS']._serialized_start=144
-  _globals['_BLOBS']._serialized_end=339
+  _globals['_DIGESTS']._serialized_end=88
+  _globals['_CHUNK']._serialized_start=90
+  _globals['_CHUNK']._serialized_end=171
+  _globals['_UPLOADRESPONSE']._serialized_start=173
+  _globals['_UPLOADRESPONSE']._serialized_end=189
+  _globals['_BLOBS']._serialized_start=192
+  _globals['_BLOBS']._serialized_end=387
 # @@protoc_insertion_point(module_scope)

@@ -7,20 +7,26 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Digests(_message.Message):
-    __slots__ = ("digests",)
+    __slots__ = ("digests", "received")
     DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
     digests: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, digests: _Optional[_Iterable[str]] = ...) -> None: ...
+    received: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, digests: _Optional[_Iterable[str]] = ..., received: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Chunk(_message.Message):
-    __slots__ = ("digest", "data", "last")
+    __slots__ = ("digest", "data", "last", "offset", "size")
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
     digest: str
     data: bytes
     last: bool
-    def __init__(self, digest: _Optional[str] = ..., data: _Optional[bytes] = ..., last: bool = ...) -> None: ...
+    offset: int
+    size: int
+    def __init__(self, digest: _Optional[str] = ..., data: _Optional[bytes] = ..., last: bool = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class UploadResponse(_message.Message):
     __slots__ = ()

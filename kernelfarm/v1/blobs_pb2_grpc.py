@@ -59,16 +59,18 @@ class BlobsServicer(object):
     """
 
     def FindMissing(self, request, context):
-        """Says which of these blobs the tracker lacks.
+        """Says which of these blobs the tracker lacks, and how much of each the caller has already sent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Upload(self, request_iterator, context):
-        """Stores blobs, one after another. They are durable when the call returns.
+        """Stores blobs, one after another. They are durable when the call returns. What arrived of an
+        unfinished one is kept until its room is needed, for the same user to go on from.
         INVALID_ARGUMENT: the bytes don't match their digest, or the stream ended inside a blob.
-        RESOURCE_EXHAUSTED: the tracker can't write them.
+        ABORTED: the tracker hasn't the bytes before the offset. Ask again.
+        RESOURCE_EXHAUSTED: the tracker can't write them, or they are over a limit.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,11 +36,13 @@ class BlobsStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> BlobsAsyncStub: ...
     FindMissing: _grpc.UnaryUnaryMultiCallable[_blobs_pb2.Digests, _blobs_pb2.Digests]
-    """Says which of these blobs the tracker lacks."""
+    """Says which of these blobs the tracker lacks, and how much of each the caller has already sent."""
     Upload: _grpc.StreamUnaryMultiCallable[_blobs_pb2.Chunk, _blobs_pb2.UploadResponse]
-    """Stores blobs, one after another. They are durable when the call returns.
+    """Stores blobs, one after another. They are durable when the call returns. What arrived of an
+    unfinished one is kept until its room is needed, for the same user to go on from.
       INVALID_ARGUMENT: the bytes don't match their digest, or the stream ended inside a blob.
-      RESOURCE_EXHAUSTED: the tracker can't write them.
+      ABORTED: the tracker hasn't the bytes before the offset. Ask again.
+      RESOURCE_EXHAUSTED: the tracker can't write them, or they are over a limit.
     """
     Download: _grpc.UnaryStreamMultiCallable[_blobs_pb2.Digests, _blobs_pb2.Chunk]
     """Sends blobs in the order asked for.
@@ -56,11 +58,13 @@ class BlobsAsyncStub(BlobsStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     FindMissing: _aio.UnaryUnaryMultiCallable[_blobs_pb2.Digests, _blobs_pb2.Digests]  # type: ignore[assignment]
-    """Says which of these blobs the tracker lacks."""
+    """Says which of these blobs the tracker lacks, and how much of each the caller has already sent."""
     Upload: _aio.StreamUnaryMultiCallable[_blobs_pb2.Chunk, _blobs_pb2.UploadResponse]  # type: ignore[assignment]
-    """Stores blobs, one after another. They are durable when the call returns.
+    """Stores blobs, one after another. They are durable when the call returns. What arrived of an
+    unfinished one is kept until its room is needed, for the same user to go on from.
       INVALID_ARGUMENT: the bytes don't match their digest, or the stream ended inside a blob.
-      RESOURCE_EXHAUSTED: the tracker can't write them.
+      ABORTED: the tracker hasn't the bytes before the offset. Ask again.
+      RESOURCE_EXHAUSTED: the tracker can't write them, or they are over a limit.
     """
     Download: _aio.UnaryStreamMultiCallable[_blobs_pb2.Digests, _blobs_pb2.Chunk]  # type: ignore[assignment]
     """Sends blobs in the order asked for.
@@ -79,7 +83,7 @@ class BlobsServicer(metaclass=_abc_1.ABCMeta):
         request: _blobs_pb2.Digests,
         context: _ServicerContext,
     ) -> _typing.Union[_blobs_pb2.Digests, _abc.Awaitable[_blobs_pb2.Digests]]:
-        """Says which of these blobs the tracker lacks."""
+        """Says which of these blobs the tracker lacks, and how much of each the caller has already sent."""
 
     @_abc_1.abstractmethod
     def Upload(
@@ -87,9 +91,11 @@ class BlobsServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_blobs_pb2.Chunk],
         context: _ServicerContext,
     ) -> _typing.Union[_blobs_pb2.UploadResponse, _abc.Awaitable[_blobs_pb2.UploadResponse]]:
-        """Stores blobs, one after another. They are durable when the call returns.
+        """Stores blobs, one after another. They are durable when the call returns. What arrived of an
+        unfinished one is kept until its room is needed, for the same user to go on from.
           INVALID_ARGUMENT: the bytes don't match their digest, or the stream ended inside a blob.
-          RESOURCE_EXHAUSTED: the tracker can't write them.
+          ABORTED: the tracker hasn't the bytes before the offset. Ask again.
+          RESOURCE_EXHAUSTED: the tracker can't write them, or they are over a limit.
         """
 
     @_abc_1.abstractmethod

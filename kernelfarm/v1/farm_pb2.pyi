@@ -1,3 +1,4 @@
+from kernelfarm.v1 import access_pb2 as _access_pb2
 from kernelfarm.v1 import job_pb2 as _job_pb2
 from kernelfarm.v1 import result_pb2 as _result_pb2
 from google.protobuf.internal import containers as _containers
@@ -35,16 +36,18 @@ class Jobs(_message.Message):
     def __init__(self, jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ...) -> None: ...
 
 class SubmitRequest(_message.Message):
-    __slots__ = ("run", "jobs", "blobs", "attached")
+    __slots__ = ("run", "jobs", "blobs", "attached", "priority")
     RUN_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     BLOBS_FIELD_NUMBER: _ClassVar[int]
     ATTACHED_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
     run: str
     jobs: _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]
     blobs: _containers.RepeatedCompositeFieldContainer[InlineBlob]
     attached: bool
-    def __init__(self, run: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ..., blobs: _Optional[_Iterable[_Union[InlineBlob, _Mapping]]] = ..., attached: bool = ...) -> None: ...
+    priority: int
+    def __init__(self, run: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ..., blobs: _Optional[_Iterable[_Union[InlineBlob, _Mapping]]] = ..., attached: bool = ..., priority: _Optional[int] = ...) -> None: ...
 
 class InlineBlob(_message.Message):
     __slots__ = ("digest", "data")
@@ -73,16 +76,20 @@ class RunUpdate(_message.Message):
     def __init__(self, total: _Optional[int] = ..., results: _Optional[_Iterable[_Union[_result_pb2.Result, _Mapping]]] = ..., pending: _Optional[_Iterable[_Union[Pending, _Mapping]]] = ...) -> None: ...
 
 class Pending(_message.Message):
-    __slots__ = ("job", "title", "stage", "reason")
+    __slots__ = ("job", "title", "stage", "reason", "place", "user")
     JOB_FIELD_NUMBER: _ClassVar[int]
     TITLE_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     job: str
     title: str
     stage: Stage
     reason: str
-    def __init__(self, job: _Optional[str] = ..., title: _Optional[str] = ..., stage: _Optional[_Union[Stage, str]] = ..., reason: _Optional[str] = ...) -> None: ...
+    place: int
+    user: str
+    def __init__(self, job: _Optional[str] = ..., title: _Optional[str] = ..., stage: _Optional[_Union[Stage, str]] = ..., reason: _Optional[str] = ..., place: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
 
 class CancelResponse(_message.Message):
     __slots__ = ("cancelled",)
@@ -101,51 +108,69 @@ class Devices(_message.Message):
     def __init__(self, devices: _Optional[_Iterable[_Union[_result_pb2.Device, _Mapping]]] = ...) -> None: ...
 
 class GetStatusRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("own_runs", "jobs")
+    OWN_RUNS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    own_runs: bool
+    jobs: int
+    def __init__(self, own_runs: bool = ..., jobs: _Optional[int] = ...) -> None: ...
 
 class FarmStatus(_message.Message):
-    __slots__ = ("version", "workers", "unfinished", "pending", "runs")
+    __slots__ = ("version", "workers", "unfinished", "pending", "runs", "limits", "quotas")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     UNFINISHED_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    QUOTAS_FIELD_NUMBER: _ClassVar[int]
     version: str
     workers: _containers.RepeatedCompositeFieldContainer[WorkerStatus]
     unfinished: int
     pending: _containers.RepeatedCompositeFieldContainer[Pending]
     runs: _containers.RepeatedCompositeFieldContainer[RunSummary]
-    def __init__(self, version: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., unfinished: _Optional[int] = ..., pending: _Optional[_Iterable[_Union[Pending, _Mapping]]] = ..., runs: _Optional[_Iterable[_Union[RunSummary, _Mapping]]] = ...) -> None: ...
+    limits: _containers.RepeatedCompositeFieldContainer[_job_pb2.Size]
+    quotas: _containers.RepeatedCompositeFieldContainer[_access_pb2.Quota]
+    def __init__(self, version: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., unfinished: _Optional[int] = ..., pending: _Optional[_Iterable[_Union[Pending, _Mapping]]] = ..., runs: _Optional[_Iterable[_Union[RunSummary, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., quotas: _Optional[_Iterable[_Union[_access_pb2.Quota, _Mapping]]] = ...) -> None: ...
 
 class WorkerStatus(_message.Message):
-    __slots__ = ("name", "role", "connected", "tasks", "compilers", "problems")
+    __slots__ = ("name", "role", "connected", "tasks", "compilers", "problems", "version", "sandbox", "draining")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
     TASKS_FIELD_NUMBER: _ClassVar[int]
     COMPILERS_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: str
     connected: bool
     tasks: int
     compilers: _containers.RepeatedScalarFieldContainer[str]
     problems: _containers.RepeatedCompositeFieldContainer[_result_pb2.Label]
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., connected: bool = ..., tasks: _Optional[int] = ..., compilers: _Optional[_Iterable[str]] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ...) -> None: ...
+    version: str
+    sandbox: str
+    draining: bool
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., connected: bool = ..., tasks: _Optional[int] = ..., compilers: _Optional[_Iterable[str]] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., version: _Optional[str] = ..., sandbox: _Optional[str] = ..., draining: bool = ...) -> None: ...
 
 class RunSummary(_message.Message):
-    __slots__ = ("run", "title", "submitted", "total", "finished", "failed")
+    __slots__ = ("run", "title", "submitted", "total", "finished", "failed", "user", "priority")
     RUN_FIELD_NUMBER: _ClassVar[int]
     TITLE_FIELD_NUMBER: _ClassVar[int]
     SUBMITTED_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
     run: str
     title: str
     submitted: float
     total: int
     finished: int
     failed: int
-    def __init__(self, run: _Optional[str] = ..., title: _Optional[str] = ..., submitted: _Optional[float] = ..., total: _Optional[int] = ..., finished: _Optional[int] = ..., failed: _Optional[int] = ...) -> None: ...
+    user: str
+    priority: int
+    def __init__(self, run: _Optional[str] = ..., title: _Optional[str] = ..., submitted: _Optional[float] = ..., total: _Optional[int] = ..., finished: _Optional[int] = ..., failed: _Optional[int] = ..., user: _Optional[str] = ..., priority: _Optional[int] = ...) -> None: ...

@@ -77,8 +77,10 @@ class FarmServicer(object):
         """Stores a run and then follows it as Watch does, so that a job costs one round trip. The first
         update acknowledges the run. Repeating the call with the same id and jobs adds nothing.
         INVALID_ARGUMENT: the id, a job or an inline blob is malformed, or there are no jobs.
-        FAILED_PRECONDITION: a job names a blob that the tracker lacks.
-        ALREADY_EXISTS: the id belongs to a run of other jobs.
+        FAILED_PRECONDITION: a job names a blob that the tracker lacks, or has a field that the
+        tracker is too old to know.
+        ALREADY_EXISTS: the id belongs to a run of other jobs, or of another user.
+        PERMISSION_DENIED: the priority is above the user's quota.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -95,6 +97,7 @@ class FarmServicer(object):
     def Cancel(self, request, context):
         """Ends the run's unfinished jobs as CANCELLED. Those on a device are killed, and the device is
         leased again only once its server confirms that.
+        PERMISSION_DENIED: the run is another user's, and the caller is no ADMIN.
         NOT_FOUND: there is no such run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -39,8 +39,10 @@ class FarmStub:
     """Stores a run and then follows it as Watch does, so that a job costs one round trip. The first
     update acknowledges the run. Repeating the call with the same id and jobs adds nothing.
       INVALID_ARGUMENT: the id, a job or an inline blob is malformed, or there are no jobs.
-      FAILED_PRECONDITION: a job names a blob that the tracker lacks.
-      ALREADY_EXISTS: the id belongs to a run of other jobs.
+      FAILED_PRECONDITION: a job names a blob that the tracker lacks, or has a field that the
+        tracker is too old to know.
+      ALREADY_EXISTS: the id belongs to a run of other jobs, or of another user.
+      PERMISSION_DENIED: the priority is above the user's quota.
     """
     Watch: _grpc.UnaryStreamMultiCallable[_farm_pb2.WatchRequest, _farm_pb2.RunUpdate]
     """Sends each of the run's results once: first those stored, then the rest as they come.
@@ -49,6 +51,7 @@ class FarmStub:
     Cancel: _grpc.UnaryUnaryMultiCallable[_farm_pb2.RunId, _farm_pb2.CancelResponse]
     """Ends the run's unfinished jobs as CANCELLED. Those on a device are killed, and the device is
     leased again only once its server confirms that.
+      PERMISSION_DENIED: the run is another user's, and the caller is no ADMIN.
       NOT_FOUND: there is no such run.
     """
     GetJobs: _grpc.UnaryUnaryMultiCallable[_farm_pb2.RunId, _farm_pb2.Jobs]
@@ -70,8 +73,10 @@ class FarmAsyncStub(FarmStub):
     """Stores a run and then follows it as Watch does, so that a job costs one round trip. The first
     update acknowledges the run. Repeating the call with the same id and jobs adds nothing.
       INVALID_ARGUMENT: the id, a job or an inline blob is malformed, or there are no jobs.
-      FAILED_PRECONDITION: a job names a blob that the tracker lacks.
-      ALREADY_EXISTS: the id belongs to a run of other jobs.
+      FAILED_PRECONDITION: a job names a blob that the tracker lacks, or has a field that the
+        tracker is too old to know.
+      ALREADY_EXISTS: the id belongs to a run of other jobs, or of another user.
+      PERMISSION_DENIED: the priority is above the user's quota.
     """
     Watch: _aio.UnaryStreamMultiCallable[_farm_pb2.WatchRequest, _farm_pb2.RunUpdate]  # type: ignore[assignment]
     """Sends each of the run's results once: first those stored, then the rest as they come.
@@ -80,6 +85,7 @@ class FarmAsyncStub(FarmStub):
     Cancel: _aio.UnaryUnaryMultiCallable[_farm_pb2.RunId, _farm_pb2.CancelResponse]  # type: ignore[assignment]
     """Ends the run's unfinished jobs as CANCELLED. Those on a device are killed, and the device is
     leased again only once its server confirms that.
+      PERMISSION_DENIED: the run is another user's, and the caller is no ADMIN.
       NOT_FOUND: there is no such run.
     """
     GetJobs: _aio.UnaryUnaryMultiCallable[_farm_pb2.RunId, _farm_pb2.Jobs]  # type: ignore[assignment]
@@ -104,8 +110,10 @@ class FarmServicer(metaclass=_abc_1.ABCMeta):
         """Stores a run and then follows it as Watch does, so that a job costs one round trip. The first
         update acknowledges the run. Repeating the call with the same id and jobs adds nothing.
           INVALID_ARGUMENT: the id, a job or an inline blob is malformed, or there are no jobs.
-          FAILED_PRECONDITION: a job names a blob that the tracker lacks.
-          ALREADY_EXISTS: the id belongs to a run of other jobs.
+          FAILED_PRECONDITION: a job names a blob that the tracker lacks, or has a field that the
+            tracker is too old to know.
+          ALREADY_EXISTS: the id belongs to a run of other jobs, or of another user.
+          PERMISSION_DENIED: the priority is above the user's quota.
         """
 
     @_abc_1.abstractmethod
@@ -126,6 +134,7 @@ class FarmServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_farm_pb2.CancelResponse, _abc.Awaitable[_farm_pb2.CancelResponse]]:
         """Ends the run's unfinished jobs as CANCELLED. Those on a device are killed, and the device is
         leased again only once its server confirms that.
+          PERMISSION_DENIED: the run is another user's, and the caller is no ADMIN.
           NOT_FOUND: there is no such run.
         """
 

@@ -35,6 +35,7 @@ class DeviceState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DEVICE_STATE_IDLE: _ClassVar[DeviceState]
     DEVICE_STATE_BUSY: _ClassVar[DeviceState]
     DEVICE_STATE_WITHDRAWN: _ClassVar[DeviceState]
+    DEVICE_STATE_DRAINING: _ClassVar[DeviceState]
 
 class Timer(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -67,6 +68,7 @@ DEVICE_STATE_UNSPECIFIED: DeviceState
 DEVICE_STATE_IDLE: DeviceState
 DEVICE_STATE_BUSY: DeviceState
 DEVICE_STATE_WITHDRAWN: DeviceState
+DEVICE_STATE_DRAINING: DeviceState
 TIMER_UNSPECIFIED: Timer
 TIMER_DEVICE: Timer
 TIMER_HOST: Timer
@@ -114,7 +116,7 @@ class Result(_message.Message):
     def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ...) -> None: ...
 
 class Device(_message.Message):
-    __slots__ = ("id", "server", "backend", "name", "driver", "target", "kind", "physical", "labels", "compute_units", "memory_bytes", "max_buffer_bytes", "state", "problem", "peak_gflop_per_s", "peak_gb_per_s")
+    __slots__ = ("id", "server", "backend", "name", "driver", "target", "kind", "physical", "labels", "compute_units", "memory_bytes", "max_buffer_bytes", "state", "problem", "peak_gflop_per_s", "peak_gb_per_s", "sandbox")
     ID_FIELD_NUMBER: _ClassVar[int]
     SERVER_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +133,7 @@ class Device(_message.Message):
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     PEAK_GFLOP_PER_S_FIELD_NUMBER: _ClassVar[int]
     PEAK_GB_PER_S_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
     id: str
     server: str
     backend: str
@@ -147,7 +150,8 @@ class Device(_message.Message):
     problem: str
     peak_gflop_per_s: float
     peak_gb_per_s: float
-    def __init__(self, id: _Optional[str] = ..., server: _Optional[str] = ..., backend: _Optional[str] = ..., name: _Optional[str] = ..., driver: _Optional[str] = ..., target: _Optional[str] = ..., kind: _Optional[_Union[DeviceKind, str]] = ..., physical: _Optional[str] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., compute_units: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., max_buffer_bytes: _Optional[int] = ..., state: _Optional[_Union[DeviceState, str]] = ..., problem: _Optional[str] = ..., peak_gflop_per_s: _Optional[float] = ..., peak_gb_per_s: _Optional[float] = ...) -> None: ...
+    sandbox: str
+    def __init__(self, id: _Optional[str] = ..., server: _Optional[str] = ..., backend: _Optional[str] = ..., name: _Optional[str] = ..., driver: _Optional[str] = ..., target: _Optional[str] = ..., kind: _Optional[_Union[DeviceKind, str]] = ..., physical: _Optional[str] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., compute_units: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., max_buffer_bytes: _Optional[int] = ..., state: _Optional[_Union[DeviceState, str]] = ..., problem: _Optional[str] = ..., peak_gflop_per_s: _Optional[float] = ..., peak_gb_per_s: _Optional[float] = ..., sandbox: _Optional[str] = ...) -> None: ...
 
 class Label(_message.Message):
     __slots__ = ("name", "value")

@@ -31,16 +31,18 @@ PARAMETER_KIND_UNIFORM: ParameterKind
 PARAMETER_KIND_UNTYPED: ParameterKind
 
 class Report(_message.Message):
-    __slots__ = ("hello", "outcomes", "progress", "goodbye")
+    __slots__ = ("hello", "outcomes", "progress", "goodbye", "update")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     outcomes: _containers.RepeatedCompositeFieldContainer[Outcome]
     progress: _containers.RepeatedCompositeFieldContainer[Progress]
     goodbye: bool
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., progress: _Optional[_Iterable[_Union[Progress, _Mapping]]] = ..., goodbye: bool = ...) -> None: ...
+    update: WorkerInfo
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., progress: _Optional[_Iterable[_Union[Progress, _Mapping]]] = ..., goodbye: bool = ..., update: _Optional[_Union[WorkerInfo, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("worker", "held")
@@ -51,7 +53,7 @@ class Hello(_message.Message):
     def __init__(self, worker: _Optional[_Union[WorkerInfo, _Mapping]] = ..., held: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class WorkerInfo(_message.Message):
-    __slots__ = ("instance", "name", "role", "offers", "toolchains", "build_slots", "problems")
+    __slots__ = ("instance", "name", "role", "offers", "toolchains", "build_slots", "problems", "version", "sandbox", "draining")
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +61,9 @@ class WorkerInfo(_message.Message):
     TOOLCHAINS_FIELD_NUMBER: _ClassVar[int]
     BUILD_SLOTS_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
     instance: str
     name: str
     role: str
@@ -66,7 +71,10 @@ class WorkerInfo(_message.Message):
     toolchains: _containers.RepeatedCompositeFieldContainer[Toolchain]
     build_slots: int
     problems: _containers.RepeatedCompositeFieldContainer[_result_pb2.Label]
-    def __init__(self, instance: _Optional[str] = ..., name: _Optional[str] = ..., role: _Optional[str] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., toolchains: _Optional[_Iterable[_Union[Toolchain, _Mapping]]] = ..., build_slots: _Optional[int] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ...) -> None: ...
+    version: str
+    sandbox: str
+    draining: bool
+    def __init__(self, instance: _Optional[str] = ..., name: _Optional[str] = ..., role: _Optional[str] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., toolchains: _Optional[_Iterable[_Union[Toolchain, _Mapping]]] = ..., build_slots: _Optional[int] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., version: _Optional[str] = ..., sandbox: _Optional[str] = ..., draining: bool = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("device", "units", "machine")
@@ -115,28 +123,32 @@ class BuildRequest(_message.Message):
     def __init__(self, source: _Optional[_Union[_job_pb2.Source, _Mapping]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., target: _Optional[str] = ..., machine: _Optional[str] = ...) -> None: ...
 
 class BuildTask(_message.Message):
-    __slots__ = ("fence", "request", "timeout_s")
+    __slots__ = ("fence", "request", "timeout_s", "user")
     FENCE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     fence: int
     request: BuildRequest
     timeout_s: float
-    def __init__(self, fence: _Optional[int] = ..., request: _Optional[_Union[BuildRequest, _Mapping]] = ..., timeout_s: _Optional[float] = ...) -> None: ...
+    user: str
+    def __init__(self, fence: _Optional[int] = ..., request: _Optional[_Union[BuildRequest, _Mapping]] = ..., timeout_s: _Optional[float] = ..., user: _Optional[str] = ...) -> None: ...
 
 class JobTask(_message.Message):
-    __slots__ = ("fence", "job_id", "job", "device", "entries")
+    __slots__ = ("fence", "job_id", "job", "device", "entries", "user")
     FENCE_FIELD_NUMBER: _ClassVar[int]
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     fence: int
     job_id: str
     job: _job_pb2.Job
     device: str
     entries: _containers.RepeatedCompositeFieldContainer[Entry]
-    def __init__(self, fence: _Optional[int] = ..., job_id: _Optional[str] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., device: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ...) -> None: ...
+    user: str
+    def __init__(self, fence: _Optional[int] = ..., job_id: _Optional[str] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., device: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., user: _Optional[str] = ...) -> None: ...
 
 class Entry(_message.Message):
     __slots__ = ("binary", "symbol", "offsets")

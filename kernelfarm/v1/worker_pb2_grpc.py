@@ -56,6 +56,8 @@ class WorkersServicer(object):
         """The first report carries `hello`, and the first orders carry `name`. The worker then reports
         at least every 3 seconds, and opens a new stream whenever this one breaks.
         INVALID_ARGUMENT: the first report has no well-formed hello.
+        PERMISSION_DENIED: the token's role isn't the worker's; or a builder has devices; or a device
+        server has a toolchain that is not a driver's.
         ABORTED: the worker was silent for too long, or opened another stream.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

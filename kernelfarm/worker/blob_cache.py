@@ -1,43 +1,76 @@
 """A worker's copies of the tracker's blobs."""
 
 import asyncio
+import contextlib
 import hashlib
-from collections.abc import Callable, Iterable
+import math
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 
 import grpc
 
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.transport.address import Address
-from kernelfarm.transport.blob_client import BlobClient
+from kernelfarm.transport.blob_client import CHUNK_BYTES, BlobClient
 from kernelfarm.transport.blob_folder import BlobFolder, DigestError
+from kernelfarm.transport.blob_usage import BlobUsage
 from kernelfarm.transport.channels import TRANSIENT
 
 RETRY_S = 0.5
 
 
 class BlobCache:
-    def __init__(self, address: Address, root: Path) -> None:
-        self.root = root
+    def __init__(self, address: Address, root: Path, most_bytes: int) -> None:
         self._folder = BlobFolder(root, durable=False)
         self._client = BlobClient(address)
+        self._most_bytes, self._usage = most_bytes, BlobUsage()
+        self._held = Counter[str]()
+        # Each file's size and time of writing when its digest was checked.
+        self._stamps: dict[str, tuple[int, int]] = {}
 
     def path(self, digest: str) -> Path:
         return self._folder.path(digest)
 
-    async def fetch(self, digests: Iterable[str]) -> None:
-        if missing := [digest for digest in dict.fromkeys(digests) if digest not in self._folder]:
-            await _transfer(lambda: self._client.download(missing, self._folder.writer))
+    @contextlib.asynccontextmanager
+    async def holding(self, digests: Iterable[str]) -> AsyncIterator[None]:
+        """Fetch those that are missing or have changed, and keep them all until the end."""
+        wanted = Counter(set(digests))
+        self._held += wanted
+        try:
+            if missing := [
+                each for each in wanted if each not in self._stamps or self._stamps[each] != self._stamp(each)
+            ]:
+                await _transfer(lambda: self._client.download(missing, self._folder.writer))
+                self._stamps |= {digest: self._stamp(digest) for digest in missing}
+            for digest in wanted:
+                self._usage.record(digest, self._stamps[digest][0], 0)
+            for digest in self._usage.choose_victims(self._most_bytes, self._held, math.inf):
+                self._folder.discard(digest)
+                del self._stamps[digest]
+            yield
+        finally:
+            self._held -= wanted
 
     async def publish(self, paths: Iterable[Path]) -> list[str]:
         """Upload files, and return their digests."""
         files = list(paths)
         digests = await asyncio.to_thread(lambda: list(map(_digest_of, files)))
-        await _transfer(lambda: self._client.upload(dict(zip(digests, files, strict=True))))
+        # Asking what the tracker has is worth its round trip only for a large file.
+        is_large = sum(file.stat().st_size for file in files) > CHUNK_BYTES
+        upload = self._client.upload_missing if is_large else self._client.upload
+        await _transfer(lambda: upload(dict(zip(digests, files, strict=True))))
         return digests
 
     def close(self) -> None:
         self._client.close()
+
+    def _stamp(self, digest: str) -> tuple[int, int]:
+        try:
+            status = self.path(digest).stat()
+        except FileNotFoundError:
+            return -1, 0
+        return status.st_size, status.st_mtime_ns
 
 
 def _digest_of(path: Path) -> str:

@@ -10,15 +10,18 @@ import os
 import pickle
 import socket
 import struct
+import threading
 import traceback
+from collections.abc import Callable
 from enum import IntEnum
 
 from kernelfarm.model.result import TaskFailedError
 from kernelfarm.model.tasks import Outcome
 from kernelfarm.transport import wire
+from kernelfarm.worker.sandbox.policy import Quarters
 
 CALL_HEADER = struct.Struct("<I")
-# The kind of answer, whether the child has left processes running, and the answer's length.
+# The kind of answer, whether the child has left processes or threads running, and the answer's length.
 ANSWER_HEADER = struct.Struct("<B?I")
 
 
@@ -29,15 +32,16 @@ class Answer(IntEnum):
     EXCEPTION = 4
 
 
-def serve(channel: socket.socket, shared: tuple[int, ...]) -> None:
-    """The first message names a class and its arguments. Each later one names a method and its own."""
+def serve(channel: socket.socket, shared: tuple[int, ...], confine: Callable[[Quarters], None]) -> None:
+    """The first message names a class, and has the quarters and its arguments. Each later one is a call."""
     pid = os.getpid()
     calls = channel.makefile("rb")
     constructor, hosted = None, None
     while header := calls.read(CALL_HEADER.size):
         name, arguments = pickle.loads(calls.read(*CALL_HEADER.unpack(header)))
         if constructor is None:
-            constructor = name, arguments
+            confine(arguments[0])
+            constructor = name, arguments[1:]
             continue
         try:
             if hosted is None:
@@ -52,7 +56,7 @@ def serve(channel: socket.socket, shared: tuple[int, ...]) -> None:
             kind, body = Answer.EXCEPTION, f"{type(error).__name__}: {error}".encode(errors="replace")
         if os.getpid() != pid:  # user code forked, and this is the copy
             return
-        channel.sendall(ANSWER_HEADER.pack(kind, _has_children(), len(body)) + body)
+        channel.sendall(ANSWER_HEADER.pack(kind, _has_children() or threading.active_count() > 1, len(body)) + body)
 
 
 def _has_children() -> bool:

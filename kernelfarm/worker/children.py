@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import functools
+import dataclasses
 import json
 import os
 import pickle
@@ -10,20 +10,21 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from kernelfarm.model.result import TaskFailedError
 from kernelfarm.model.tasks import Outcome
 from kernelfarm.transport import wire
+from kernelfarm.worker.child_folders import ChildFolders, DriverCaches
 from kernelfarm.worker.child_side import ANSWER_HEADER, CALL_HEADER, Answer
+from kernelfarm.worker.sandbox.policy import Policy, Quarters
 
 KEPT_OUTPUT_BYTES = 4096
 MAX_ANSWER_BYTES = 64 << 20
 # A process stuck inside a driver may never die, and must not take its worker with it.
 KILL_PATIENCE_S = 10.0
-# Compilers, drivers and kernels all leak.
-USES_PER_CHILD = 500
 
 
 class ChildError(Exception):
@@ -37,9 +38,12 @@ class ChildError(Exception):
 
 
 class ForkServer:
-    def __init__(self, preload: Sequence[str], cpus: Sequence[int], environment: Mapping[str, str]) -> None:
-        self._arguments = [",".join(map(str, cpus)), *preload]
-        self._environment = {**os.environ, **environment}
+    def __init__(
+        self, preload: Sequence[str], cpus: Sequence[int], environment: Mapping[str, str], policy: Policy, scratch: Path
+    ) -> None:
+        self.policy, self.scratch, self.caches = policy, scratch, DriverCaches(scratch)
+        self._arguments = [",".join(map(str, cpus)), json.dumps(dataclasses.asdict(policy)), *preload]
+        self._environment = {**policy.environment(os.environ), "TMPDIR": str(scratch), **environment}
         self._start()
 
     def _start(self) -> None:
@@ -55,7 +59,7 @@ class ForkServer:
                 start_new_session=True,
             )
 
-    def spawn(self, hosted: str, *arguments: object, shared: Sequence[int] = ()) -> "Child":
+    def spawn(self, hosted: str, *arguments: object, shared: Sequence[int] = (), has_devices: bool = False) -> "Child":
         """Start a child that hosts "module:Class"(*arguments, *shared). This doesn't wait for it."""
         if self._process.poll() is not None:
             self._control.close()
@@ -66,8 +70,7 @@ class ForkServer:
         for ours, theirs in pairs:
             theirs.close()
             ours.setblocking(False)
-        fate, output, channel = (ours for ours, _ in pairs)
-        return Child(fate, output, channel, _frame(hosted, arguments))
+        return Child(self, [ours for ours, _ in pairs], hosted, arguments, has_devices)
 
     def close(self) -> None:
         """Kill every child, and wait until they are gone."""
@@ -85,16 +88,41 @@ def _frame(name: str, arguments: tuple[object, ...]) -> bytes:
 
 
 class Child:
-    def __init__(self, fate: socket.socket, output: socket.socket, channel: socket.socket, opening: bytes):
+    def __init__(
+        self,
+        forks: ForkServer,
+        sockets: Sequence[socket.socket],
+        hosted: str,
+        arguments: tuple[object, ...],
+        has_devices: bool,
+    ):
         self._loop = asyncio.get_running_loop()
-        self._fate, self._output, self._channel = fate, output, channel
-        self._unsent = opening
-        self._tail = b""
-        self._loop.add_reader(output, self._drain)
+        self._forks, self._hosted, self._arguments, self._has_devices = forks, hosted, arguments, has_devices
+        self._fate, self._output, self._channel = sockets
+        self._unsent = self._tail = b""
+        self._printed_bytes = 0
+        self._loop.add_reader(self._output, self._drain)
+        self._folders: ChildFolders | None = None
+        # The only user whose code it may run. None until it has run any.
+        self.user: str | None = None
         self.uses = 0
         # It is used again only if its borrower leaves it sound, and it has answered its last call.
         self.sound = True
         self.busy = False
+
+    @property
+    def folders(self) -> ChildFolders:
+        assert self._folders, "it has yet to be assigned"
+        return self._folders
+
+    def assign(self, user: str | None, *, keeps_cache: bool = False, trusted: bool = False) -> None:
+        """This comes before each piece of work. The first time, it decides what the child's sandbox lets it use."""
+        self.user, self._printed_bytes = user, 0
+        if self._folders is None:
+            self._folders = folders = ChildFolders(self._forks.scratch)
+            cache = self._forks.caches.of(user) if keeps_cache and user is not None else folders.home
+            quarters = Quarters(str(folders.home), str(folders.given), str(cache), self._has_devices, trusted)
+            self._unsent = _frame(self._hosted, (quarters, *self._arguments))
 
     @property
     def alive(self) -> bool:
@@ -159,6 +187,8 @@ class Child:
             self._loop.remove_reader(self._output)
         for each in (self._fate, self._output, self._channel):
             each.close()
+        if self._folders:
+            self._folders.remove()
 
     async def _receive(self, length: int) -> bytes:
         data = bytearray()
@@ -170,7 +200,7 @@ class Child:
 
     async def _wait_for_fate(self, seconds: float) -> bytes:
         async with asyncio.timeout(seconds):
-            return await self._loop.sock_recv(self._fate, 16)
+            return await self._loop.sock_recv(self._fate, 1024)
 
     async def _explain_death(self) -> ChildError:
         try:
@@ -181,12 +211,20 @@ class Child:
             fate = b""
         if not fate:
             return ChildError("lost its fork server", orphaned=True)
-        return ChildError(_describe_exit(int(fate)), self.take_output())
+        code, _, offence = fate.decode().partition(" ")
+        if self._printed_bytes > (limit := self._forks.policy.output_bytes):
+            offence = f"printing over {limit} bytes, the worker's --output-limit"
+        return ChildError(f"was killed for {offence}" if offence else _describe_exit(int(code)), self.take_output())
 
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
             data = self._output.recv(1 << 20)
             self._tail = (self._tail + data)[-KEPT_OUTPUT_BYTES:]
+            self._printed_bytes += len(data)
+            if self._printed_bytes > self._forks.policy.output_bytes:
+                self.sound = False
+                with contextlib.suppress(OSError):
+                    self._fate.shutdown(socket.SHUT_WR)
             if not data:
                 self._loop.remove_reader(self._output)
 
@@ -198,27 +236,3 @@ def _describe_exit(code: int) -> str:
         return "was killed by SIGKILL, which usually means that the host ran out of memory"
     names = {member.value: member.name for member in signal.Signals}
     return f"was killed by {names.get(-code, f'signal {-code}')} ({signal.strsignal(-code)})"
-
-
-class ChildPool:
-    """Children of one kind. Each is used again while it is sound, and replaced at once when it isn't."""
-
-    def __init__(self, forks: ForkServer, hosted: str, *arguments: object, shared: Sequence[int] = ()):
-        self._spawn = functools.partial(forks.spawn, hosted, *arguments, shared=shared)
-        self._idle: list[Child] = []
-
-    @contextlib.asynccontextmanager
-    async def borrow(self) -> AsyncIterator[Child]:
-        while self._idle and not self._idle[-1].alive:
-            self._idle.pop().close()
-        child = self._idle.pop() if self._idle else self._spawn()
-        child.take_output()
-        try:
-            yield child
-        finally:
-            child.uses += 1
-            if child.sound and not child.busy and child.uses < USES_PER_CHILD:
-                self._idle.append(child)
-            else:
-                await child.kill()
-                self._idle.append(self._spawn())

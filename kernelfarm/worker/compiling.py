@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,22 @@ class Compilation:
     request: BuildRequest
     folder: Path
     output: Path
+    # Has the sources' blobs, by digest.
+    given: Path
+
+    @staticmethod
+    def inside(place: Path, request: BuildRequest, given: Path) -> "Compilation":
+        # The manifest's folder sits deep enough that paths with ../ stay inside the place.
+        paths = (*(file.path for file in request.source.files), *request.source.include_dirs)
+        depth = max((path.split("/").count("..") for path in paths), default=0)
+        return Compilation(request, place.joinpath("in", *["_"] * depth), place / "out", given)
+
+    def lay_out(self) -> None:
+        self.folder.mkdir(parents=True)
+        self.output.mkdir()
+        for file in self.request.source.files:
+            (self.folder / file.path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.given / file.digest, self.folder / file.path)
 
     @property
     def target(self) -> Target:

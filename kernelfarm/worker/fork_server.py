@@ -2,24 +2,30 @@
 
 A process that has loaded gRPC or a driver can't fork safely, so workers exec this one, which loads
 neither. A request carries a child's sockets. Closing the child's "fate" socket kills it, and its exit
-code comes back on the same socket. When the worker goes, by any means, so does every child.
+code comes back on the same socket, with any limit that it broke.
+When the worker goes, by any means, so does every child.
 """
 
 import contextlib
 import ctypes
 import gc
 import importlib
+import json
 import os
 import resource
 import selectors
 import signal
 import socket
 import sys
+import time
 import traceback
 from pathlib import Path
 from typing import NoReturn
 
 from kernelfarm.worker.child_side import serve
+from kernelfarm.worker.sandbox.confinement import Confinement
+from kernelfarm.worker.sandbox.policy import Policy
+from kernelfarm.worker.sandbox.watchdog import LOOK_EVERY_S, Watchdog
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -31,8 +37,10 @@ def _prctl(option: int, value: int) -> None:
 
 
 class _Server:
-    def __init__(self, control: socket.socket) -> None:
+    def __init__(self, control: socket.socket, policy: Policy) -> None:
         self._control = control
+        self._confinement, self._watchdog = Confinement(policy), Watchdog(policy)
+        self._offences: dict[int, str] = {}
         self._fates: dict[int, socket.socket] = {}
         self._selector = selectors.PollSelector()
         self._wakeups, self._waker = socket.socketpair()
@@ -44,8 +52,14 @@ class _Server:
             signal.signal(number, lambda *_: None)
         self._selector.register(self._control, selectors.EVENT_READ)
         self._selector.register(self._wakeups, selectors.EVENT_READ)
-        while all(self._handle(key) for key, _ in self._selector.select()):
+        next_look = 0.0
+        while all(self._handle(key) for key, _ in self._selector.select(LOOK_EVERY_S if self._fates else None)):
             self._reap(os.WNOHANG)
+            if time.monotonic() >= next_look:
+                next_look = time.monotonic() + LOOK_EVERY_S / 2
+                for pid, offence in self._watchdog.find_offenders(self._fates):
+                    self._offences[pid] = offence
+                    _kill_family(pid)
         for pid in self._fates:
             _kill_family(pid)
         self._reap(0)
@@ -90,7 +104,7 @@ class _Server:
             with contextlib.suppress(OSError):  # if memory runs out, this should die and not its worker
                 Path("/proc/self/oom_score_adj").write_text("1000")
             if os.getppid() == parent:
-                serve(socket.socket(fileno=channel), shared)
+                serve(socket.socket(fileno=channel), shared, self._confinement.enter)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
@@ -108,7 +122,7 @@ class _Server:
                     with contextlib.suppress(KeyError):
                         self._selector.unregister(fate)
                     with fate, contextlib.suppress(OSError):
-                        fate.send(str(code).encode())
+                        fate.send(f"{code} {self._offences.pop(ended.si_pid, '')}".encode())
 
     def _kill_strays(self) -> None:
         """Kill what a child started and left behind, even if that has a session of its own."""
@@ -135,11 +149,11 @@ def _preload(modules: list[str]) -> None:
 
 
 def main() -> None:
-    descriptor, cpus, *modules = sys.argv[1:]
+    descriptor, cpus, policy, *modules = sys.argv[1:]
     os.sched_setaffinity(0, map(int, cpus.split(",")))
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     _preload(modules)
-    _Server(socket.socket(fileno=int(descriptor))).run()
+    _Server(socket.socket(fileno=int(descriptor)), Policy(**json.loads(policy))).run()
     os._exit(0)  # tearing down LLVM and NumPy would only make the worker wait
 
 

@@ -1,4 +1,4 @@
-"""This machine's cores, and names for them that hold across every process and container on it."""
+"""This machine's memory and cores, and names for those that hold across every process and container on it."""
 
 import functools
 import os
@@ -18,6 +18,15 @@ def host_id() -> str:
         return Path("/proc/sys/kernel/random/boot_id").read_text().replace("-", "")[:12]
     except OSError:
         return socket.gethostname()
+
+
+@functools.cache
+def host_memory_bytes() -> int:
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        return min(installed, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    except (OSError, ValueError):  # no container, or no limit
+        return installed
 
 
 def parse_cpus(text: str | None) -> tuple[int, ...]:

@@ -14,9 +14,11 @@ from kernelfarm.model.errors import FarmError
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import BuildTask, JobTask, Outcome, WorkerInfo
 from kernelfarm.transport import wire
-from kernelfarm.transport.address import Address
-from kernelfarm.transport.channels import open_async_channel
+from kernelfarm.transport.channels import explain_unreachable, open_async_channel
 from kernelfarm.v1 import worker_pb2, worker_pb2_grpc
+from kernelfarm.version import __version__
+from kernelfarm.worker.sandbox.policy import explain_denial
+from kernelfarm.worker.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
 
@@ -28,37 +30,69 @@ _Stream: TypeAlias = "grpc.aio.StreamStreamCall[worker_pb2.Report, worker_pb2.Or
 HEARTBEAT_S = 1.0
 RECONNECT_S = 0.1
 GOODBYE_PATIENCE_S = 1.0
-_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
+# No later try would fare better.
+_REFUSALS = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.FAILED_PRECONDITION,
+)
 
 
 class TrackerLink:
-    def __init__(self, address: Address, info: WorkerInfo, build: Handler, run: Handler | None = None):
-        self._address = address
-        self._info = dataclasses.replace(info, instance=secrets.token_hex(8))
+    def __init__(self, settings: WorkerSettings, info: WorkerInfo, build: Handler, run: Handler | None = None):
+        self._address, self._drain_timeout_s = settings.address, settings.drain_timeout_s
+        self._info = dataclasses.replace(
+            info, instance=secrets.token_hex(8), name=settings.name, version=__version__, sandbox=settings.sandbox.level
+        )
         self._build, self._run = build, run
         self._tasks: dict[int, asyncio.Task[Outcome]] = {}
         self._phases: dict[int, str] = {}
         self._unacknowledged: dict[int, worker_pb2.Outcome] = {}
-        self._news = asyncio.Event()
+        self._news, self._acknowledged = asyncio.Event(), asyncio.Event()
         self._leaving = False
         self._connected = False
 
-    async def serve(self) -> None:
-        """Work until cancelled, and then kill the tasks and hand them back."""
-        async with open_async_channel(self._address) as channel:
-            streaming = asyncio.create_task(self._stay_connected(channel))
-            try:
-                await asyncio.shield(streaming)
-            finally:
-                self._leaving = True
-                for task in self._tasks.values():
-                    task.cancel()
-                await asyncio.gather(*self._tasks.values(), return_exceptions=True)
-                self._news.set()
-                await asyncio.wait([streaming], timeout=GOODBYE_PATIENCE_S * self._connected)
-                streaming.cancel()
+    def update(self, info: WorkerInfo) -> None:
+        """Tell the tracker that the devices have changed."""
+        self._info = dataclasses.replace(
+            self._info, offers=info.offers, toolchains=info.toolchains, problems=info.problems
+        )
+        self._news.set()
 
-    async def _stay_connected(self, channel: grpc.aio.Channel) -> None:
+    async def serve(self, draining: asyncio.Event) -> None:
+        """Work until drained or cancelled, and then kill any tasks and hand them back."""
+        channel = open_async_channel(self._address)
+        streaming, drained = (
+            asyncio.create_task(self._stay_connected(channel)),
+            asyncio.create_task(self._drain(draining)),
+        )
+        try:
+            for ended in (await asyncio.wait([streaming, drained], return_when=asyncio.FIRST_COMPLETED))[0]:
+                ended.result()
+        finally:
+            self._leaving = True
+            for task in (drained, *self._tasks.values()):
+                task.cancel()
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+            self._news.set()
+            await asyncio.wait([streaming], timeout=GOODBYE_PATIENCE_S * self._connected)
+            streaming.cancel()
+            await channel.close()
+
+    async def _drain(self, asked: asyncio.Event) -> None:
+        """Return when every task has ended and the tracker has its outcome, or when time is up."""
+        await asked.wait()
+        log.info("draining, with %d tasks to finish. Another signal hands them back", len(self._tasks))
+        self._info = dataclasses.replace(self._info, draining=True)
+        self._news.set()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._drain_timeout_s):
+                while self._tasks or self._unacknowledged:
+                    self._acknowledged.clear()
+                    await self._acknowledged.wait()
+
+    async def _stay_connected(self, channel: Any) -> None:
         stub = worker_pb2_grpc.WorkersStub(channel)
         announced = False
         while not self._leaving:
@@ -67,8 +101,12 @@ class TrackerLink:
             except grpc.aio.AioRpcError as error:
                 if error.code() in _REFUSALS:
                     raise FarmError(f"{self._address} refuses this worker: {error.details()}") from None
+                if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                    raise FarmError(
+                        f"{self._address} is no tracker, or too old for {__version__}. Upgrade it."
+                    ) from None
                 if not self._leaving and (self._connected or not announced):
-                    log.warning("can't reach %s, and will keep trying: %s", self._address, error.details())
+                    log.warning("%s This worker will keep trying.", explain_unreachable(self._address, error))
                     announced = True
             self._connected = False
             if not self._leaving:
@@ -85,11 +123,13 @@ class TrackerLink:
 
     async def _report(self, stream: _Stream) -> None:
         hello = worker_pb2.Hello(worker=wire.encode(self._info), held=[*self._tasks, *self._unacknowledged])
-        report, sent = worker_pb2.Report(hello=hello), set[int]()
+        report, sent, told = worker_pb2.Report(hello=hello), set[int](), self._info
         # The reading side gets the same error, with its status.
         with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
             while True:
                 self._news.clear()
+                if dataclasses.replace(told, name=self._info.name) != self._info:
+                    report.update.CopyFrom(wire.encode(told := self._info))
                 report.outcomes.extend(each for at, each in self._unacknowledged.items() if at not in sent)
                 sent = set(self._unacknowledged)
                 for fence, phase in self._phases.items():
@@ -110,33 +150,48 @@ class TrackerLink:
             log.info("registered with %s as %s", self._address, orders.name)
         for fence in orders.acknowledged:
             self._unacknowledged.pop(fence, None)
+            self._acknowledged.set()
         for build in orders.builds:
-            self._start(wire.decode(BuildTask, build), self._build)
+            self._start(BuildTask, build, build.request, self._build)
         for job in orders.jobs:
             assert self._run, "the tracker sends jobs only to workers with devices"
-            self._start(wire.decode(JobTask, job), self._run)
+            self._start(JobTask, job, job.job, self._run)
         for fence in orders.stop:
             # A second cancellation would cut short the killing of its processes.
             if fence in self._tasks and not self._tasks[fence].cancelling():
                 self._tasks[fence].cancel()
 
-    def _start(self, task: BuildTask | JobTask, handler: Handler) -> None:
+    def _start(self, kind: type[BuildTask | JobTask], message: Any, users_part: Any, handler: Handler) -> None:
         if self._leaving:
             return
+        fence = message.fence
 
         def set_phase(phase: str) -> None:
-            self._phases[task.fence] = phase
+            self._phases[fence] = phase
 
-        running = asyncio.ensure_future(handler(task, set_phase))
-        running.add_done_callback(lambda _: self._finish(task.fence))
-        self._tasks[task.fence] = running
+        async def work() -> Outcome:
+            # To pass over a setting of the user's would be to measure something else.
+            try:
+                task = None if wire.has_unknown_fields(users_part) else wire.decode(kind, message)
+            except wire.WireError:
+                task = None
+            if task:
+                return await handler(task, set_phase)
+            return Outcome(
+                status=Status.LOST, message=f"its release, {__version__}, is too old for this job. Upgrade it."
+            )
+
+        self._tasks[fence] = asyncio.ensure_future(work())
+        self._tasks[fence].add_done_callback(lambda _: self._finish(fence))
 
     def _finish(self, fence: int) -> None:
         task = self._tasks.pop(fence)
         self._phases.pop(fence, None)
         if task.cancelled() and self._leaving:
             return
-        self._unacknowledged[fence] = wire.encode(dataclasses.replace(_outcome_of(task), fence=fence))
+        outcome = _outcome_of(task)
+        message = outcome.message + explain_denial(outcome.message, self._info.sandbox)
+        self._unacknowledged[fence] = wire.encode(dataclasses.replace(outcome, fence=fence, message=message))
         self._news.set()
 
 
@@ -148,6 +203,9 @@ def _outcome_of(task: "asyncio.Task[Outcome]") -> Outcome:
             return task.result()
         case TaskFailedError() as failure:
             return Outcome(status=failure.status, message=failure.message)
+        case OSError() as error:  # such as a full disk
+            log.error("a task failed: %s", error)
+            return Outcome(status=Status.LOST, message=f"its host refused: {error.strerror or error}")
         case error:
             log.error("a task failed", exc_info=error)
             return Outcome(status=Status.LOST, message=f"the worker raised {type(error).__name__}: {error}")

@@ -1,20 +1,26 @@
-"""The settings that every worker has."""
+"""The settings that every worker has. Each comes from its option, or else from a variable such as KFARM_LOCK_DIR."""
 
 import math
 import os
 import re
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelfarm.model.access import TokenRole
 from kernelfarm.model.errors import UsageError
+from kernelfarm.model.limits import GIB, MIB, read_amount
+from kernelfarm.transport import logins
 from kernelfarm.transport.address import Address
-from kernelfarm.worker.host import parse_cpus
+from kernelfarm.worker.host import host_memory_bytes, parse_cpus
+from kernelfarm.worker.sandbox.policy import Policy, find_level
 
 # The same for every user and every KFARM_HOME, or it would exclude nobody.
 DEFAULT_LOCK_DIR = Path("/tmp/kernelfarm-locks")
 # Ten default timeouts: a longer wait means a stuck process, not a queue.
 DEFAULT_LOCK_TIMEOUT_S = 600.0
+DEFAULT_DRAIN_TIMEOUT_S = 120.0
 
 
 @dataclass(frozen=True)
@@ -25,25 +31,85 @@ class WorkerSettings:
     work_dir: Path | None
     lock_dir: Path
     lock_timeout_s: float
+    drain_timeout_s: float
+    cache_bytes: int
+    sandbox: Policy
 
     @staticmethod
     def of(
         address: Address,
+        *,
         name: str | None = None,
         cpus: str | None = None,
         work_dir: Path | None = None,
         lock_dir: Path | None = None,
-        lock_timeout_s: float | None = None,
+        lock_timeout: float | None = None,
+        drain_timeout: float | None = None,
+        cache_size: str | None = None,
+        sandbox: str | None = None,
+        allow_read: Sequence[str] | None = None,
+        allow_write: Sequence[str] | None = None,
+        allow_env: Sequence[str] | None = None,
+        memory_limit: str | None = None,
+        process_limit: str | None = None,
+        output_limit: str | None = None,
+        hidden: Sequence[Path] = (),
     ) -> "WorkerSettings":
-        if name is not None and not re.fullmatch(r"[\w.-]+", name):
+        if name is not None and not re.fullmatch(r"[\w.-]{1,200}", name):
             raise UsageError(f"--name may have letters, digits, dots, hyphens and underscores, unlike '{name}'.")
-        if lock_timeout_s is not None and not 0 < lock_timeout_s < math.inf:
-            raise UsageError(f"--lock-timeout must be a number of seconds above 0, not {lock_timeout_s:g}.")
+        if lock_timeout is not None and not 0 < lock_timeout < math.inf:
+            raise UsageError(f"--lock-timeout must be a number of seconds above 0, not {lock_timeout:g}.")
+        cores = parse_cpus(cpus)
+        secrets = [*hidden, logins.home(), *map(Path, _list("token-file", None))]
+        policy = Policy(
+            find_level(sandbox or os.environ.get("KFARM_SANDBOX") or "auto"),
+            _amount("memory-limit", memory_limit, host_memory_bytes() * 4 // 5),
+            _amount("process-limit", process_limit, max(512, 8 * len(cores))),
+            _amount("output-limit", output_limit, 256 * MIB),
+            _paths("allow-read", allow_read),
+            _paths("allow-write", allow_write),
+            _list("allow-env", allow_env),
+            tuple(str(each.absolute()) for each in secrets),
+        )
         return WorkerSettings(
             address,
-            name or socket.gethostname(),
-            parse_cpus(cpus),
+            name or re.sub(r"[^\w.-]", "-", socket.gethostname()),
+            cores,
             work_dir,
             lock_dir or Path(os.environ.get("KFARM_LOCK_DIR") or DEFAULT_LOCK_DIR),
-            lock_timeout_s or DEFAULT_LOCK_TIMEOUT_S,
+            lock_timeout or DEFAULT_LOCK_TIMEOUT_S,
+            DEFAULT_DRAIN_TIMEOUT_S if drain_timeout is None else drain_timeout,
+            _amount("cache-size", cache_size, 8 * GIB),
+            policy,
         )
+
+
+def find_tracker(url: str | None, ca: str | None, role: TokenRole) -> Address:
+    address = logins.find_tracker(url, [role], ca=ca)
+    if address is None:
+        raise UsageError(
+            f"this needs a tracker. Run the line from `kfarm token create --role {role}`, or pass --tracker."
+        )
+    return address
+
+
+def _variable(option: str) -> str:
+    return os.environ.get(f"KFARM_{option.upper().replace('-', '_')}", "")
+
+
+def _amount(option: str, given: str | None, default: int) -> int:
+    text = given or _variable(option)
+    if (amount := read_amount(f"--{option}", text) if text else default) < 1:
+        raise UsageError(f"--{option} must be above 0.")
+    return amount
+
+
+def _list(option: str, given: Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(filter(None, (*(given or ()), *_variable(option).split(":"))))
+
+
+def _paths(option: str, given: Sequence[str] | None) -> tuple[str, ...]:
+    paths = [Path(each).expanduser().resolve() for each in _list(option, given)]
+    if missing := [path for path in paths if not path.exists()]:
+        raise UsageError(f"--{option} names {missing[0]}, which doesn't exist.")
+    return tuple(map(str, paths))

@@ -1,6 +1,8 @@
 """What a running worker has to work with."""
 
 import contextlib
+import dataclasses
+import logging
 import resource
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +15,10 @@ from kernelfarm.worker.children import ForkServer
 from kernelfarm.worker.host import core_units
 from kernelfarm.worker.host_lock import HostLocks
 from kernelfarm.worker.link import SetPhase
+from kernelfarm.worker.sandbox.policy import LANDLOCK, SECCOMP
 from kernelfarm.worker.settings import WorkerSettings
+
+log = logging.getLogger(__name__)
 
 _ENOUGH_FILES = 1 << 19
 
@@ -21,7 +26,6 @@ _ENOUGH_FILES = 1 << 19
 @dataclass(frozen=True)
 class Workshop:
     cpus: tuple[int, ...]
-    scratch: Path
     forks: ForkServer
     locks: HostLocks
     blobs: BlobCache
@@ -47,8 +51,10 @@ def open_workshop(
     except OSError as error:
         raise UsageError(f"{error.filename}: {error.strerror}. Pass another --work-dir.") from None
     scratch = Path(temporary.name).resolve()
-    # What a killed compiler leaves in TMPDIR then goes with the worker.
-    forks = ForkServer(preload, settings.cpus, {"TMPDIR": str(scratch), **environment})
-    blobs = BlobCache(settings.address, scratch / "blobs")
+    policy = dataclasses.replace(settings.sandbox, hidden=(*settings.sandbox.hidden, str(scratch)))
+    if policy.level != f"{LANDLOCK}+{SECCOMP}":
+        log.warning("users' code is not fully confined: the sandbox is '%s'. See docs/security.md", policy.level)
+    blobs = BlobCache(settings.address, scratch / "blobs", settings.cache_bytes)
+    forks = ForkServer(preload, settings.cpus, environment, policy, scratch)
     with temporary, contextlib.closing(forks), contextlib.closing(blobs):
-        yield Workshop(settings.cpus, scratch, forks, locks, blobs)
+        yield Workshop(settings.cpus, forks, locks, blobs)

@@ -94,13 +94,13 @@ class TestC:
         assert result.status == "compile_error"
         assert "no worker can compile k.c for s390x" in result.message
 
-    def test_a_stuck_compiler_is_killed(self, farm, tmp_path):
-        os.mkfifo(tmp_path / "never.h")
-        bench = single("k.c", "", answer(1), launch={"flags": ["-include", str(tmp_path / "never.h")]})
+    def test_a_stuck_compiler_is_killed(self, farm, open_path):
+        os.mkfifo(open_path / "never.h")
+        bench = single("k.c", "", answer(1), launch={"flags": ["-include", str(open_path / "never.h")]})
         result = run_one(farm, bench, build_timeout=1)
         assert (result.status, result.message) == ("timeout", "compiling k.c took over 1 s. Raise --build-timeout.")
         with pytest.raises(OSError, match="No such device"):  # what a pipe with no reader gives
-            os.open(tmp_path / "never.h", os.O_WRONLY | os.O_NONBLOCK)
+            os.open(open_path / "never.h", os.O_WRONLY | os.O_NONBLOCK)
 
     def test_a_flood_of_errors_is_cut(self, farm):
         result = run_one(farm, single("k.c", "#error again\n" * 3000, answer(1)))

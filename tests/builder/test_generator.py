@@ -1,4 +1,6 @@
+import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -21,8 +23,8 @@ GPUS = [
 
 
 @pytest.fixture(scope="module")
-def simt(tmp_path_factory):
-    library = tmp_path_factory.mktemp("simt") / "libsimt.so"
+def simt():
+    library = Path(os.environ["KFARM_ALLOW_WRITE"], "libsimt.so")
     compile_library(library, "simt.c", "-O1")
     return library
 
@@ -60,6 +62,8 @@ def test_the_emulation_notices_a_missing_barrier(farm, simt):
         ("rocm -mcpu=gfx90a", "ds.bpermute", 4),
         ("rocm -mcpu=gfx1100 -max_num_threads=64", "ds.bpermute", 2),
         ("vulkan -thread_warp_size=16 -supported_subgroup_operations=7", "subgroupAdd", 8),
+        ("rocm -mcpu=gfx1100 -thread_warp_size=64", None, 256),
+        ("cuda -thread_warp_size=1", None, 128),
         ("vulkan -thread_warp_size=16", None, 128),
         ("opencl -max_num_threads=48", None, 32),
     ],
@@ -68,6 +72,15 @@ def test_the_block_and_the_warp_path_come_from_the_target(target, exchange, part
     text = generate("sum_pieces", Target.parse(target), {}).text
     assert set(re.findall(r"shfl.sync.bfly|ds.bpermute|subgroupAdd", text)) == {exchange} - {None}
     assert int(re.search(r"partials_\d+(?: = .*? global )?\[(\d+)", text)[1]) == partials
+
+
+@pytest.mark.needs("cc")
+def test_the_check_notices_a_wrong_maximum(farm, simt):
+    def damage(text):
+        return re.sub(r"fcmp olt (float %t.\d+, %t.\d+)", r"fcmp ogt \1", text)
+
+    (result,) = run_emulated(farm, simt, Target.parse("cuda"), [("softmax", {"rows": 4, "n": 500})], damage)
+    assert result.status == "wrong_answer"
 
 
 def test_default_tiles_shrink_to_fit_a_small_device():

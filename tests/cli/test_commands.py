@@ -35,8 +35,8 @@ def test_fields_that_do_not_apply_are_null(tmp_path):
 def test_the_table(tmp_path):
     done = kfarm("run", write_waiter(tmp_path), "--samples=3", "--on=cpu", "--on=h9000")
     assert done.returncode == 1
-    assert re.search(r"benchmark +median +95% interval +GFLOP/s +GB/s +check", done.stdout)
-    assert re.search(r"waiter us=0 +[\d.]+ .s +[\d.]+ - [\d.]+ .s +[\d.e-]+ +[\d.e-]+ +passed", done.stdout)
+    assert re.search(r"benchmark +median +95% interval +GFLOP/s +GB/s +(roofline +)?check", done.stdout)
+    assert re.search(r"waiter us=0 +[\d.]+ .s +[\d.]+ - [\d.]+ .s +[\d.e-]+ +[\d.e-]+ +(\d+% +)?passed", done.stdout)
     assert "no_device (waiter us=0): no device matches 'h9000'" in done.stdout
     assert done.stdout.endswith(": 1 ok, 1 no_device\n")
 
@@ -101,7 +101,10 @@ def test_init_writes_a_benchmark_that_passes_and_never_overwrites(tmp_path):
         ("build waiter.toml --target llvm --on cpu", "can't go with --target"),
         ("build waiter.toml --target lvm", "Did you mean 'llvm'"),
         ("show nothing", "no run 'nothing'"),
-        ("tracker --data d", "--insecure"),
+        ("tracker --data d --cert c", "go together"),
+        ("tracker --data d --limit blobs=1", "no limit 'blobs'"),
+        ("token create --expires soon", "such as 12h"),
+        ("token list", "this needs a tracker"),
         ("tracker --data d --insecure --listen example.invalid:1", "only on loopback"),
         ("builder", "--tracker"),
         ("device-server --tracker grpc://127.0.0.1:1 --backend opnecl", "Did you mean 'opencl'"),

@@ -63,9 +63,9 @@ def test_a_missing_entry_is_invalid(farm, c_backend):
 
 
 def test_a_buffer_too_large_for_the_device_is_invalid(farm, backend):
-    result = run_one(farm, elementwise(args={"huge": {"dtype": "uint8", "shape": ["2**50"]}}), on=backend)
+    result = run_one(farm, elementwise(args={"huge": {"dtype": "uint8", "shape": ["2**39"]}}), on=backend)
     assert result.status == "invalid"
-    assert f"'huge' needs {2**50} bytes" in result.message
+    assert f"'huge' needs {2**39} bytes" in result.message
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold"])

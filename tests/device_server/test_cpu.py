@@ -54,14 +54,14 @@ def test_a_stuck_kernel_is_killed(farm, body):
     assert_passes(run_one(farm, c_kernel("*out = 1;")))
 
 
-def test_a_daemon_that_a_kernel_starts_does_not_outlive_its_job(farm, tmp_path):
+def test_a_daemon_that_a_kernel_starts_does_not_outlive_its_job(farm, open_path):
     body = f"""static int once; *out = 1;
         if (once++) return;
         int pid = fork();
         if (!pid) {{ setsid(); sleep(100); _exit(0); }}
-        FILE *file = fopen("{tmp_path}/pid", "w"); fprintf(file, "%d", pid); fclose(file);"""
+        FILE *file = fopen("{open_path}/pid", "w"); fprintf(file, "%d", pid); fclose(file);"""
     assert_passes(run_one(farm, c_kernel(body)))
-    pid = int((tmp_path / "pid").read_text())
+    pid = int((open_path / "pid").read_text())
     wait_until(lambda: not (psutil.pid_exists(pid) and is_alive(psutil.Process(pid))), 10)
 
 
@@ -107,10 +107,10 @@ def test_no_sample_is_shorter_than_a_kernel_that_sleeps(farm):
     assert result.timing.calls_per_sample == 1
 
 
-def test_fixed_counts_are_exact_for_a_long_kernel(farm, tmp_path):
-    body = f'FILE *file = fopen("{tmp_path}/calls", "a"); fputc(1, file); fclose(file); usleep(25000); *out = 1;'
+def test_fixed_counts_are_exact_for_a_long_kernel(farm, open_path):
+    body = f'FILE *file = fopen("{open_path}/calls", "a"); fputc(1, file); fclose(file); usleep(25000); *out = 1;'
     assert_passes(run_one(farm, c_kernel(body), samples=4, warmup=2))
-    checks = len((tmp_path / "calls").read_bytes()) - 4 - 2
+    checks = len((open_path / "calls").read_bytes()) - 4 - 2
     assert 2 <= checks <= 4  # the first launch, and up to three on fresh inputs
 
 

@@ -8,10 +8,10 @@ import pytest
 from kernelfarm import Target
 from tests.support import drivers
 from tests.support.cluster import Cluster
-from tests.support.kernels import QUICK, VECTOR, answer, assert_passes, run_one, single
+from tests.support.drivers import SOURCE, saxpy
+from tests.support.kernels import QUICK, answer, assert_passes, run_one, single
 from tests.support.processes import kfarm
 
-SOURCE = (drivers.SOURCES / "kernels.cu").read_text()
 BINDINGS = {"cuda-bindings": ["nvrtc"], "pycuda": ["nvrtc", "pycuda"], "hip-python": ["hiprtc", "hip headers"]}
 
 
@@ -22,28 +22,23 @@ BINDINGS = {"cuda-bindings": ["nvrtc"], "pycuda": ["nvrtc", "pycuda"], "hip-pyth
 def _gpu(request, tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("gpu") / "cluster") as cluster:
         cluster.backend = "rocm" if request.param == "hip-python" else "cuda"
-        cluster.environment = drivers.build(request.param, cluster.folder)
+        cluster.card = tmp_path_factory.mktemp("card")
+        cluster.variables = drivers.build(request.param, cluster.card)
         cluster.tracker()
         cluster.builder()
-        cluster.worker("device-server", "--backend", cluster.backend, "--name=test", env=cluster.environment)
+        cluster.worker("device-server", "--backend", cluster.backend, "--name=test", env=cluster.variables)
         cluster.farm = cluster.connect()
         yield cluster
 
 
 @pytest.fixture
 def gpu(_gpu):
-    settings, log = _gpu.folder / "settings", _gpu.folder / "calls"
+    settings, log = _gpu.card / "settings", _gpu.card / "calls"
     _gpu.set = lambda **values: settings.write_text("".join(f"{name} {value}\n" for name, value in values.items()))
     _gpu.calls = lambda: [line.split() for line in log.read_text().splitlines()]
     _gpu.set()
     log.write_text("")
     return _gpu
-
-
-def saxpy(entry="saxpy", n=1000):
-    args = {"y": {**VECTOR, "role": "inout", "expect": "y + scale * x"}, "x": VECTOR, "scale": np.float32(3)}
-    launch = {"args": [*args, "n"], "grid": "cdiv(n, 64)", "block": 64}
-    return single("k.cu", SOURCE, args, entry=entry, launch=launch, sizes={"n": n})
 
 
 def test_the_device_is_described_as_its_driver_does(gpu):
@@ -61,7 +56,7 @@ def test_the_device_is_described_as_its_driver_does(gpu):
 
 def test_jobs_pass_with_a_cold_cache_and_free_all_that_they_take(gpu):
     assert_passes(run_one(gpu.farm, saxpy()))
-    (gpu.folder / "calls").write_text("")
+    (gpu.card / "calls").write_text("")
     for result in gpu.farm.run(saxpy(n=[0, 1, 1000]), **QUICK):
         assert_passes(result)
         assert (result.timing.timer, result.timing.cache, result.build.resources.registers > 0) == (
@@ -134,7 +129,7 @@ def test_a_sticky_error_costs_one_job_and_one_process(gpu):
 
 @pytest.mark.parametrize("call", ["allocate", "copy", "load", "launch", "synchronize", "elapsed"])
 def test_any_call_may_fail(gpu, call):
-    gpu.set(**{call: 2})
+    gpu.set(**{call: 2}, once=1)
     result = run_one(gpu.farm, saxpy())
     assert (result.status, "memory" in result.message.lower()) == ("crashed", True)
     gpu.set()
@@ -143,7 +138,7 @@ def test_any_call_may_fail(gpu, call):
 
 def test_a_driver_without_a_card_says_so(gpu):
     gpu.set(init=100)
-    done = kfarm("device-server", "--tracker", gpu.url, "--backend", gpu.backend, env=gpu.environment)
+    done = kfarm("device-server", "--tracker", gpu.url, "--backend", gpu.backend, env=gpu.variables)
     assert (done.returncode, "no device was found" in done.stderr) == (2, True)
 
 

@@ -45,6 +45,7 @@ static void note(const char *call) {
 #define ENTER(call) do { \
         note(call); \
         int status = !current ? NO_CONTEXT : sticky ? sticky : setting(call); \
+        if (status && setting("once")) fclose(fopen(getenv("TEST_GPU"), "w")); \
         if (status) return status; \
     } while (0)
 #define REQUIRE(condition, status) do { if (!(condition)) return status; } while (0)

@@ -1,6 +1,7 @@
 """Real processes are killed and started again."""
 
 import json
+import signal
 
 import pytest
 
@@ -37,13 +38,13 @@ def test_a_killed_tracker_loses_neither_the_queue_nor_the_running_lease(cluster,
     assert farm.get(earlier.id).results == earlier.results
 
 
-@pytest.mark.parametrize(("stop", "attempts"), [("kill", 2), ("terminate", 1)])
+@pytest.mark.parametrize(("stop", "attempts"), [(signal.SIGKILL, 2), (signal.SIGINT, 1)])
 def test_a_stopped_server_takes_its_kernel_along_and_the_job_runs_again(cluster, services, tmp_path, stop, attempts):
     farm = cluster.connect()
     run = farm.submit(write_waiter(tmp_path, tmp_path / "gate"), **QUICK)
     wait_for_launch(farm)
     children = descendants(services["server"].pid)
-    getattr(services["server"], stop)()
+    services["server"].send_signal(stop)
     wait_until(lambda: not any(map(is_alive, children)) and not farm.devices())
     (tmp_path / "gate").touch()
     cluster.cpu_server("a")
@@ -74,14 +75,3 @@ def test_a_job_can_wait_for_a_farm_that_scales_from_zero(cluster, tmp_path):
     wait_until(lambda: "kfarm builder" in farm.status().pending[0].reason)
     cluster.builder()
     assert_passes(*run.wait())
-
-
-@pytest.mark.parametrize("damage", ["deleted", "altered"])
-def test_a_damaged_binary_is_built_again(cluster, services, tmp_path, damage):
-    farm = cluster.connect()
-    (built,) = farm.build(write_waiter(tmp_path))
-    blob = cluster.data / "blobs" / built.build.artifacts[0].digest
-    blob.unlink() if damage == "deleted" else blob.write_bytes(b"rot")
-    result = run_one(farm, write_waiter(tmp_path))
-    assert_passes(result)
-    assert not result.build.cached

@@ -54,21 +54,21 @@ def assert_eight_clients_never_overlap(manifest, places):
     assert all(end <= start for (_, end), (start, _) in itertools.pairwise(leases))
 
 
-def test_the_tracker_alone_keeps_eight_clients_leases_apart(cluster, tmp_path):
+def test_the_tracker_alone_keeps_eight_clients_leases_apart(cluster, tmp_path, open_path):
     cluster.tracker()
     cluster.builder()
     for name in "ab":  # with no lock in common
         cluster.cpu_server(name, "--lock-dir", tmp_path / name)
-    assert_eight_clients_never_overlap(write_loner(tmp_path), [(cluster.url, "a"), (cluster.url, "b")])
+    assert_eight_clients_never_overlap(write_loner(open_path), [(cluster.url, "a"), (cluster.url, "b")])
 
 
-def test_the_host_lock_alone_keeps_two_farms_apart(cluster, tmp_path):
+def test_the_host_lock_alone_keeps_two_farms_apart(cluster, tmp_path, open_path):
     with Cluster(tmp_path / "other") as other:
         for farm, name in ((cluster, "a"), (other, "b")):
             farm.tracker()
             farm.builder()
             farm.cpu_server(name)
-        assert_eight_clients_never_overlap(write_loner(tmp_path), [(cluster.url, "a"), (other.url, "b")])
+        assert_eight_clients_never_overlap(write_loner(open_path), [(cluster.url, "a"), (other.url, "b")])
 
 
 @pytest.mark.needs("two cores")

@@ -72,6 +72,13 @@ def test_one_binary_serves_every_shape_and_a_sweep_builds_each_tile(farm, backen
     assert results[1].build.defines.items() >= {"MICRO_M": 2}.items()
 
 
+@pytest.mark.needs("opencl")
+def test_one_thread_can_add_up_a_long_row_and_an_unused_define_is_pointed_out(farm):
+    (result,) = run_each(farm, [("softmax", {"rows": 1, "n": 1 << 21})], on="opencl", defines={"BLOCK": 1, "TILE": 8})
+    assert_all_pass([result])
+    assert [warning[:12] for warning in result.warnings if "changes none" in warning] == ["TILE changes"]
+
+
 @pytest.mark.needs("oclgrind")
 def test_no_gpu_kernel_races_or_strays(farm):
     cases = [(name, SMALL[name]) for name in ("depthwise_conv2d", "max_pool", "softmax", "relu")]

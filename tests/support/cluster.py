@@ -1,20 +1,24 @@
 """A tracker and workers as separate processes, on loopback."""
 
+import functools
 import re
+import signal
 import subprocess
 
 import kernelfarm as kf
+from kernelfarm.transport.logins import find_tracker
 from tests.support.processes import start_kfarm, wait_until
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, secure=False):
         folder.mkdir()
-        self.folder = folder
+        self.folder, self.secure = folder, secure
         self.data = folder / "data"
         self.url = None
         self._processes = []
         self._farms = []
+        self._tokens = {}
 
     def start(self, *arguments, env=None):
         log = self.folder / f"{len(self._processes)}-{arguments[0]}.log"
@@ -33,26 +37,46 @@ class Cluster:
 
         return wait_until(found)
 
-    def tracker(self, grace=0):
+    def tracker(self, *options, grace=0):
         """Start it, on its old port if it has had one."""
-        listen = self.url.removeprefix("grpc://") if self.url else "127.0.0.1:0"
-        process = self.start("tracker", "--insecure", "--listen", listen, "--data", self.data, "--grace", grace)
+        listen = self.url.partition("://")[2] if self.url else "127.0.0.1:0"
+        options = [*options, *["--insecure"] * (not self.secure)]
+        process = self.start("tracker", "--listen", listen, "--data", self.data, "--grace", grace, *options)
         self.url = self.wait_for_log(process, r"listening on (\S+)\n")[1]
         return process
 
-    def worker(self, role, *options, env=None):
-        process = self.start(role, "--tracker", self.url, "--work-dir", self.folder / "work", *options, env=env)
-        self.wait_for_log(process, "registered with")
+    @property
+    def address(self):
+        return find_tracker(self.url, (), ca=self._ca)
+
+    @functools.cached_property
+    def admin(self):
+        return self.connect((self.data / "admin.token").read_text()).access
+
+    def token(self, role, name=None):
+        if self.secure and (role, name) not in self._tokens:
+            self._tokens[role, name] = self.admin.create_token(role, name).secret
+        return self._tokens.get((role, name))
+
+    def environment(self, role="user"):
+        credentials = {"KFARM_TOKEN": self.token(role), "KFARM_CA": str(self._ca)} if self.secure else {}
+        return {"KFARM_TRACKER": self.url, **credentials}
+
+    def worker(self, role, *options, env=None, wait=True):
+        env = self.environment(role.removesuffix("-server")) | (env or {})
+        process = self.start(role, "--work-dir", self.folder / "work", *options, env=env)
+        if wait:
+            self.wait_for_log(process, "registered with")
         return process
 
-    def builder(self, *options, env=None):
-        return self.worker("builder", *options, env=env)
+    def builder(self, *options, **keys):
+        return self.worker("builder", *options, **keys)
 
-    def cpu_server(self, name, *options):
-        return self.worker("device-server", "--backend", "cpu", "--name", name, *options)
+    def cpu_server(self, name, *options, **keys):
+        return self.worker("device-server", "--backend", "cpu", "--name", name, *options, **keys)
 
-    def connect(self):
-        self._farms.append(kf.connect(self.url))
+    def connect(self, token=None, url=None):
+        self._farms.append(kf.connect(url or self.url, token=token or self.token("user"), ca=self._ca))
         return self._farms[-1]
 
     def __enter__(self):
@@ -62,7 +86,8 @@ class Cluster:
         for farm in self._farms:
             farm.close()
         for process in self._processes:
-            process.terminate()
+            process.send_signal(signal.SIGCONT)
+            process.send_signal(signal.SIGINT)
         for process in self._processes:
             try:
                 process.wait(20)
@@ -71,3 +96,7 @@ class Cluster:
                 raise
         for process in self._processes:
             assert "Traceback" not in process.log.read_text(), process.log.read_text()
+
+    @property
+    def _ca(self):
+        return self.data / "ca.pem" if self.secure else None

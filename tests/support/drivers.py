@@ -6,7 +6,19 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
+
+from tests.support.kernels import VECTOR, single
+
 SOURCES = Path(__file__).parent.parent / "drivers"
+SOURCE = (SOURCES / "kernels.cu").read_text()
+
+
+def saxpy(entry="saxpy", n=1000):
+    """A benchmark whose kernel the test drivers have a twin of."""
+    args = {"y": {**VECTOR, "role": "inout", "expect": "y + scale * x"}, "x": VECTOR, "scale": np.float32(3)}
+    launch = {"args": [*args, "n"], "grid": "cdiv(n, 64)", "block": 64}
+    return single("k.cu", SOURCE, args, entry=entry, launch=launch, sizes={"n": n})
 
 
 def compile_library(output, *arguments):
@@ -31,10 +43,11 @@ def build(binding, folder):
             prefix = Path(os.environ["KFARM_TEST_PYCUDA"])
             (folder / "pycuda").symlink_to(next(prefix.glob("lib/python3.*/site-packages/pycuda")))
             (folder / "libstdc++.so.6").symlink_to(prefix / "lib/libstdc++.so.6")
-            environment["PYTHONPATH"] = folder
+            environment |= {"PYTHONPATH": folder, "KFARM_ALLOW_READ": prefix}
             extra = [_stubs_for_pycuda(folder)]
         compile_library(folder / "libcuda.so.1", "cuda.c", *extra, f"-I{find_nvidia_header_directory('cudart')}")
         compile_library(folder / "libnvidia-ml.so.1", "nvml.c")
+    environment |= {"KFARM_ALLOW_WRITE": folder, "KFARM_ALLOW_ENV": "TEST_GPU:TEST_GPU_LOG:TEST_GPU_TWINS"}
     return {name: str(value) for name, value in environment.items()}
 
 

@@ -4,6 +4,7 @@ from kernelfarm.model.result import Status
 from kernelfarm.model.tasks import BuildTask, JobTask, Outcome
 from kernelfarm_tracker.scheduler import events, instructions, views
 from kernelfarm_tracker.scheduler.core import Scheduler
+from kernelfarm_tracker.scheduler.records import Owner
 from tests.support import jobs
 
 
@@ -63,9 +64,9 @@ class Simulation:
         for fence in self.held(worker):
             del self.tasks[fence]
 
-    def submit(self, *submitted):
+    def submit(self, *submitted, user="", priority=0):
         self.runs += 1
-        self.apply(events.Submitted(f"r{self.runs}", submitted))
+        self.apply(events.Submitted(f"r{self.runs}", submitted, Owner(user, priority)))
 
     def wait(self, seconds):
         """Let time pass, with heartbeats from the connected workers."""

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from kernelfarm.worker.sandbox.policy import find_level
+
 # Each back end, and what it takes to run the tests' sources there.
 BACKENDS = {"cpu": "cc", "opencl": "opencl", "vulkan": "vulkan"}
 
@@ -59,6 +61,11 @@ _CHECKS = {
         lambda: os.environ.get("KFARM_TEST_PYCUDA"),
         "no PyCUDA: install conda-forge's pycuda, and set KFARM_TEST_PYCUDA to that environment",
     ),
+    "sandbox": (
+        lambda: find_level("auto") == "landlock+seccomp",
+        "no full sandbox: install libseccomp2, on a kernel that has Landlock",
+    ),
+    "openssl": (lambda: shutil.which("openssl"), "no openssl: install openssl"),
     "two cores": (lambda: len(os.sched_getaffinity(0)) > 1, "this needs two cores"),
 }
 

@@ -118,7 +118,7 @@ class TestCeilings:
         assert self.run(farm, 2.0, flops=1e9, selector="xeon").roofline is None
         assert next(share_ceilings(list(farm.results.values()))).roofline.share == 1
 
-    def test_the_best_rate_of_the_largest_probe_stands_and_outlives_the_tracker(self):
+    def test_the_best_rate_stands_unless_a_cache_helped_and_outlives_the_tracker(self):
         farm = self.probed()
         rates = [
             self.run(farm, seconds, Probe.BANDWIDTH, status, bytes=size).device.peak_gb_per_s
@@ -126,11 +126,14 @@ class TestCeilings:
                 (2.0, 10e9, Status.OK),
                 (0.5, 10e9, Status.OK),
                 (0.1, 10e9, Status.WRONG_ANSWER),
+                (4.0, 11e9, Status.OK),
                 (4.0, 20e9, Status.OK),
                 (0.1, 10e9, Status.OK),
             ]
         ]
-        assert rates == [10, 20, 20, 5, 5]
+        assert rates == [10, 20, 20, 20, 5, 5]
+        assert self.run(farm, 99.0, Probe.BANDWIDTH, bytes=99e9, defines={"BLOCK": 1}).device.peak_gb_per_s == 5
+        assert self.run(farm, 99.0, Probe.ARITHMETIC, flops=999e9).device.peak_gflop_per_s == 100
         farm.restart()
         farm.join(server("a", offer("core0"), offer("core1", index=1, driver="newer")))
         assert [device.peak_gb_per_s for device in views.devices(farm.scheduler)] == [5, None]

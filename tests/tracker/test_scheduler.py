@@ -286,5 +286,5 @@ def test_a_restart_keeps_the_lease_the_order_and_the_copies():
     assert (farm.held(), farm.stopped) == (held, set())
     farm.finish_all()
     assert sorted(farm.results) == ["r1-1", "r1-1.1", "r1-2", "r2-1"]
-    assert list(farm.results)[-1] == "r2-1"
+    assert list(farm.results)[:2] == ["r1-1", "r2-1"]
     assert {result.attempts for result in farm.results.values()} == {1}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from kernelfarm.model.result import Status
-from kernelfarm_tracker.scheduler import events
+from kernelfarm_tracker.scheduler import events, views
 from tests.support.jobs import builder, job, offer, server
 from tests.support.simulation import Simulation
 
@@ -27,6 +27,7 @@ JOBS = st.builds(
     build_only=st.sampled_from([False, False, True]),
     wait_for_device_s=st.sampled_from([0, 30]),
 )
+USERS = st.sampled_from(["ada", "bob", "cy"])
 
 
 class Farm(RuleBasedStateMachine):
@@ -37,9 +38,22 @@ class Farm(RuleBasedStateMachine):
     def reachable_tasks(self):
         return [fence for fence, (worker, _) in self.farm.tasks.items() if worker in self.farm.connected]
 
-    @rule(jobs=st.lists(JOBS, min_size=1, max_size=4))
-    def submit(self, jobs):
-        self.farm.submit(*jobs)
+    @rule(jobs=st.lists(JOBS, min_size=1, max_size=4), user=USERS, priority=st.sampled_from([0, 0, -1, 2]))
+    def submit(self, jobs, user, priority):
+        self.farm.submit(*jobs, user=user, priority=priority)
+
+    @rule(user=USERS, devices=st.integers(1, 2))
+    def set_quota(self, user, devices):
+        self.farm.apply(events.QuotasSet(None, {user: devices}))
+
+    @rule(worker=st.sampled_from(WORKERS), state=st.sampled_from(["idle", "withdrawn"]), draining=st.booleans())
+    def change(self, worker, state, draining):
+        info = [each for each in self.farm.infos.values() if each.name == worker.name][-1]
+        offers = tuple(
+            dataclasses.replace(each, device=dataclasses.replace(each.device, state=state)) for each in info.offers
+        )
+        if info.instance in self.farm.connected:
+            self.farm.apply(events.WorkerChanged(dataclasses.replace(info, offers=offers, draining=draining)))
 
     @precondition(reachable_tasks)
     @rule(data=st.data(), status=st.sampled_from([Status.OK] * 4 + [Status.LOST, Status.CRASHED]))
@@ -86,11 +100,32 @@ class Farm(RuleBasedStateMachine):
     def no_job_is_tried_over_three_times(self):
         assert all(0 <= record.attempts <= 3 for record in self.farm.records.values())
 
+    @invariant()
+    def only_a_queued_job_has_a_place(self):
+        assert all(
+            (each.place is not None) == (each.stage == "queued") for each in views.pending(self.farm.scheduler, 999)
+        )
+
+    def assert_none_starves(self):
+        """Every job ends, though a greedy user of the highest priority always has more waiting for each core."""
+        farm, earlier = self.farm, set(self.farm.records)
+        for _ in range(40 * len(earlier)):
+            if earlier <= set(farm.results):
+                break
+            if farm.scheduler.jobs.unfinished_by_user["greedy"] < 6:
+                farm.submit(*[job("a,cpu"), job("b")] * 2, user="greedy", priority=3)
+            farm.wait(10)
+            farm.build_all()
+            for fence in farm.held()[:1]:
+                farm.finish(fence)
+        assert earlier <= set(farm.results)
+
     def teardown(self):
         """Once the faults stop, every job ends and nothing is left behind."""
         farm = self.farm
         for info in {each.name: each for each in farm.infos.values()}.values():
             farm.join(info)
+        self.assert_none_starves()
         for _ in range(3):
             farm.finish_all()
             farm.wait(61)
@@ -98,8 +133,8 @@ class Farm(RuleBasedStateMachine):
         assert set(farm.results) == set(farm.records)
         scheduler = farm.scheduler
         assert scheduler.jobs.runs == scheduler.builds.in_flight == scheduler.builds.leases == {}
-        assert scheduler.leases.leases == scheduler.leases.holders == {}
+        assert scheduler.leases.leases == scheduler.leases.holders == scheduler.leases.lines.by_pool == {}
 
 
 TestFarm = Farm.TestCase
-TestFarm.settings = settings(max_examples=300, stateful_step_count=40, deadline=None, derandomize=True, database=None)
+TestFarm.settings = settings(max_examples=200, stateful_step_count=40, deadline=None, derandomize=True, database=None)

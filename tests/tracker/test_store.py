@@ -3,7 +3,9 @@ import sqlite3
 
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
@@ -35,15 +37,18 @@ def test_the_migrations_build_exactly_the_declared_schema(path):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
-def test_a_store_from_before_the_ceilings_opens_whole(path):
+def test_a_store_of_the_first_revision_opens_whole(path):
+    with sa.create_engine(sa.URL.create("sqlite", database=str(path)), poolclass=sa.NullPool).begin() as old:
+        settings = Config(attributes={"connection": old})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(settings, "0001")
+        old.exec_driver_sql("INSERT INTO runs VALUES (1, 'a', 'bench', 1, 0, 'print')")
+        old.exec_driver_sql(
+            "INSERT INTO jobs (run, position, copy, attempts, job) VALUES ('a', 1, 0, 0, ?)", (wire.to_bytes(job()),)
+        )
+        old.exec_driver_sql("INSERT INTO builds VALUES ('key', 'gcc 12', 1, ?)", (wire.to_bytes(product()),))
     store = Store(open_sqlite(path))
-    commit(store, JobRecord("a-1", "a", job()), run="a")
-    store.close()
-    with sqlite3.connect(path) as raw:
-        raw.executescript("DROP TABLE ceilings; UPDATE alembic_version SET version_num = '0001'")
-    raw.close()
-    store = Store(open_sqlite(path))
-    assert (store.unfinished().records, store.ceilings()) == ([JobRecord("a-1", "a", job())], [])
+    assert (store.unfinished().records, store.products(["key"])) == ([JobRecord("a-1", "a", job())], [[product()]])
 
 
 def test_a_ceiling_replaces_its_own_and_no_other(path):
@@ -99,7 +104,7 @@ def test_a_failed_commit_writes_nothing(path):
     store = Store(open_sqlite(path))
     with pytest.raises(sa.exc.IntegrityError):
         commit(store, JobRecord("other-1", "other", job()), run="a")
-    assert store.fingerprint("a") is None
+    assert store.run("a") is None
 
 
 def test_each_compiler_has_one_cache_entry_for_a_key(path):

@@ -34,7 +34,7 @@ def test_zero_is_not_absent():
 
 
 def test_what_the_model_cannot_hold_is_an_error():
-    with pytest.raises(wire.WireError, match="role has the unknown value 99"):
+    with pytest.raises(wire.WireError, match="role has the value 99"):
         wire.decode(Argument, job_pb2.Argument(role=99))
     with pytest.raises(wire.WireError, match="not a Result"):
         wire.from_bytes(kf.Result, b"\xff")

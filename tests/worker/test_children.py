@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-from kernelfarm.worker.children import ChildError, ChildPool, ForkServer
+from kernelfarm.worker.child_pool import ChildPool
+from kernelfarm.worker.children import ChildError, ForkServer
+from kernelfarm.worker.sandbox.policy import Policy
 from kernelfarm_builder import compilers
 from kernelfarm_device_server.backends import REMEDIES
 from kernelfarm_device_server.server import preloaded_modules
@@ -29,7 +31,11 @@ def with_pool(tmp_path):
     def run(story, preload=()):
         async def main():
             forks = ForkServer(
-                preload, sorted(os.sched_getaffinity(0)), {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+                preload,
+                sorted(os.sched_getaffinity(0)),
+                {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])},
+                Policy("none", 1 << 32, 512, 1 << 20),
+                tmp_path,
             )
             with contextlib.closing(forks):
                 await story(ChildPool(forks, "hosted:Hosted"))
@@ -39,8 +45,8 @@ def with_pool(tmp_path):
     return run
 
 
-async def call(pool, method):
-    async with pool.borrow() as child:
+async def call(pool, method, user="a"):
+    async with pool.borrow(user) as child:
         return await child.call(method)
 
 
@@ -57,9 +63,18 @@ def test_a_child_is_used_again_until_it_fails(with_pool):
     with_pool(story)
 
 
+def test_a_child_serves_only_one_user(with_pool):
+    async def story(pool):
+        pids = [(await call(pool, "pids", user))[0] for user in "abab"]
+        assert pids[0] != pids[1]
+        assert pids[:2] == pids[2:]
+
+    with_pool(story)
+
+
 def test_a_dead_fork_server_blames_no_child_and_is_replaced(with_pool):
     async def story(pool):
-        async with pool.borrow() as child:
+        async with pool.borrow("a") as child:
             _, server = await child.call("pids")
             os.kill(server, signal.SIGKILL)
             os.waitid(os.P_PID, server, os.WEXITED | os.WNOWAIT)

@@ -3,14 +3,14 @@
 from collections import OrderedDict
 
 from kernelfarm.model.tasks import Product
-from kernelfarm.transport.blob_folder import BlobFolder
+from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.journal import Journal
 
 REMEMBERED_KEYS = 4096
 
 
 class BuildCache:
-    def __init__(self, journal: Journal, blobs: BlobFolder) -> None:
+    def __init__(self, journal: Journal, blobs: BlobStore) -> None:
         self._journal, self._blobs = journal, blobs
         self._recent: OrderedDict[str, list[Product]] = OrderedDict()
 
@@ -29,6 +29,9 @@ class BuildCache:
     def add(self, key: str, product: Product) -> None:
         self._journal.changes.builds[key, product.compiler] = product
         self._remember(key, newer=[product])
+
+    def forget(self, evicted: list[str]) -> None:
+        self._journal.changes.evicted.extend(evicted)
 
     def _remember(
         self, key: str, newer: list[Product] | None = None, older: list[Product] | None = None

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from kernelfarm.model.job import Job
-from kernelfarm.transport.blob_folder import BlobFolder
+from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.build_cache import BuildCache
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.mailbox import Mailbox
@@ -25,6 +25,7 @@ from kernelfarm_tracker.scheduler.instructions import (
     SaveCeiling,
     SaveJob,
 )
+from kernelfarm_tracker.scheduler.records import Owner
 from kernelfarm_tracker.store.store import RunRecord, Store
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ ABANDONED = "the command that started it ended"
 
 
 class Engine:
-    def __init__(self, journal: Journal, blobs: BlobFolder, grace_s: float, expected_workers: int | None) -> None:
+    def __init__(self, journal: Journal, blobs: BlobStore, grace_s: float, expected_workers: int | None) -> None:
         self.journal, self.blobs = journal, blobs
         self.settled = asyncio.Event()
         self._settings = grace_s, expected_workers
@@ -58,6 +59,8 @@ class Engine:
         self.scheduler = Scheduler(max([time.time_ns() // 1000, *stored]), *self._settings)
         self._live_runs = {run.id: run for run in unfinished.runs}
         self._last_read = time.monotonic()
+        self.blobs.keepers.append(self.scheduler.jobs.needed_blobs)
+        self.blobs.on_evicted = self._cache.forget
         self.apply(events.Restored(unfinished.records, unfinished.totals, ceilings))
         for run in self._live_runs:
             asyncio.get_running_loop().call_later(REATTACH_PATIENCE_S, self._cancel_if_abandoned, run)
@@ -85,15 +88,18 @@ class Engine:
         if self.scheduler.registry.settled:
             self.settled.set()
 
-    async def fingerprint(self, run: str) -> str | None:
+    async def find_run(self, run: str) -> RunRecord | None:
         """Return None if there is no such run, either stored or about to be."""
-        stored = await self.journal.read(lambda store: store.fingerprint(run))
-        return self._live_runs[run].fingerprint if run in self._live_runs else stored
+        return (
+            self._live_runs.get(run)
+            or await self.journal.read(lambda store: store.run(run))
+            or self._live_runs.get(run)
+        )
 
     def submit(self, run: RunRecord, jobs: Sequence[Job]) -> None:
         self._live_runs[run.id] = run
         self.journal.changes.runs.append(run)
-        self.apply(events.Submitted(run.id, jobs))
+        self.apply(events.Submitted(run.id, jobs, Owner(run.user, run.priority)))
 
     @contextlib.contextmanager
     def watching(self, run: str) -> Iterator[Mailbox[Publish]]:
@@ -141,9 +147,12 @@ class Engine:
                 case _:
                     # An order is for the stream that is open now: a later one begins with a new account.
                     if stream := self._streams.get(instruction.worker):
-                        self.journal.then(
-                            functools.partial(stream.put, instruction, not isinstance(instruction, Acknowledge))
-                        )
+                        self.journal.then(functools.partial(stream.put, instruction, self._is_urgent(instruction)))
+
+    def _is_urgent(self, order: Order) -> bool:
+        """Only a worker that is draining waits for an acknowledgement."""
+        worker = self.scheduler.registry.workers.get(order.worker)
+        return not isinstance(order, Acknowledge) or bool(worker and worker.info.draining)
 
     def _publish(self, news: Publish) -> None:
         if news.is_last:

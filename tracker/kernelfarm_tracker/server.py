@@ -2,70 +2,112 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import fcntl
-import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
+from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import grpc
 
+from kernelfarm.model.access import TokenRole
 from kernelfarm.model.errors import FarmError, UsageError
+from kernelfarm.model.limits import Limits
 from kernelfarm.transport.address import Address
-from kernelfarm.transport.blob_folder import BlobFolder
 from kernelfarm.transport.channels import SERVER_OPTIONS
-from kernelfarm.v1 import blobs_pb2_grpc, farm_pb2_grpc, worker_pb2_grpc
+from kernelfarm.transport.logins import Contact
+from kernelfarm.v1 import access_pb2_grpc, blobs_pb2_grpc, farm_pb2_grpc, worker_pb2_grpc
+from kernelfarm_tracker.access.admission import Admission
+from kernelfarm_tracker.access.door import Door
+from kernelfarm_tracker.access.guard import Guard
+from kernelfarm_tracker.access.keyring import Keyring
+from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.journal import Journal
+from kernelfarm_tracker.services.access import AccessService
 from kernelfarm_tracker.services.blobs import BlobService
 from kernelfarm_tracker.services.farm import FarmService
 from kernelfarm_tracker.services.workers import WorkerService
+from kernelfarm_tracker.store.store import Store
 
-log = logging.getLogger(__name__)
-
+DATABASE, BLOBS = "tracker.sqlite", "blobs"
+OWN_WORKERS = {"builder": TokenRole.BUILDER, "device-server": TokenRole.DEVICE}
 # A private farm knows its workers, and waits for them as long as a cold driver may take.
-PRIVATE_WORKERS, PRIVATE_GRACE_S = 2, 900.0
+PRIVATE_GRACE_S = 900.0
 
 
-async def serve(endpoint: str, data: Path, grace_s: float, expected_workers: int | None = None) -> None:
+@dataclass(frozen=True)
+class TrackerSettings:
+    door: Door
+    data: Path
+    limits: Limits
+    grace_s: float
+    expected_workers: int | None = None
+    with_workers: bool = False
+
+
+async def serve(settings: TrackerSettings) -> None:
     """Serve until cancelled."""
-    with _sole_use_of(data):
-        journal = Journal(data / "tracker.sqlite")
+    with _sole_use_of(settings.data):
+        journal = Journal(settings.data / DATABASE)
         committing = asyncio.create_task(journal.run())
+        serving = asyncio.create_task(_serve(settings, journal))
         try:
-            engine = Engine(journal, BlobFolder(data / "blobs", durable=True), grace_s, expected_workers)
-            await engine.restore()
-            await _listen(endpoint, engine, committing, wait_for_workers=expected_workers is not None)
+            await asyncio.wait([serving, committing], return_when=asyncio.FIRST_COMPLETED)
         finally:
+            serving.cancel()
+            await asyncio.wait([serving])
             journal.close()
             await committing
+        serving.result()
 
 
-async def _listen(endpoint: str, engine: Engine, committing: "asyncio.Task[None]", wait_for_workers: bool) -> None:
-    server = grpc.aio.server(options=SERVER_OPTIONS)
-    farm_pb2_grpc.add_FarmServicer_to_server(FarmService(engine, wait_for_workers=wait_for_workers), server)
+async def _serve(settings: TrackerSettings, journal: Journal) -> None:
+    door, limits, data = settings.door, settings.limits, settings.data
+    engine = Engine(journal, BlobStore(data / BLOBS, limits), settings.grace_s, settings.expected_workers)
+    await engine.restore()
+    keyring = Keyring(journal, await journal.read(Store.tokens)) if door.tokens else None
+    admission = Admission(engine, limits, await journal.read(Store.quotas))
+
+    server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[Guard(keyring, limits.requests_per_s)])
+    farm = FarmService(engine, admission, wait_for_workers=settings.expected_workers is not None)
+    farm_pb2_grpc.add_FarmServicer_to_server(farm, server)
     worker_pb2_grpc.add_WorkersServicer_to_server(WorkerService(engine), server)
     blobs_pb2_grpc.add_BlobsServicer_to_server(BlobService(engine.blobs), server)
-    try:
-        port = server.add_insecure_port(endpoint)
-    except RuntimeError:
-        raise FarmError(f"the tracker can't listen on {endpoint}. Is that port in use?") from None
+    access_pb2_grpc.add_AccessServicer_to_server(AccessService(keyring, admission, door.advertised), server)
+    contact = door.open(server, data)
+    if keyring:
+        await door.let_admin_in(keyring, contact, data)
     await server.start()
-    log.info(
-        "listening on %s", endpoint if endpoint.startswith("unix:") else f"grpc://{endpoint.rpartition(':')[0]}:{port}"
-    )
-    running = asyncio.create_task(engine.run())
+    door.announce(contact)
+    chores = [engine.run(), *([keyring.watch_expiry()] if keyring else [])]
+    workers = list(_own_workers(contact, keyring, data)) if settings.with_workers else []
+    tasks = [asyncio.ensure_future(each) for each in (*chores, *workers)]
     try:
-        for failed in (await asyncio.wait([running, committing], return_when=asyncio.FIRST_COMPLETED))[0]:
-            failed.result()
+        for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+            ended.result()
     finally:
-        running.cancel()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
         await server.stop(None)
+
+
+def _own_workers(contact: Contact, keyring: Keyring | None, data: Path) -> Iterator[Awaitable[None]]:
+    services = entry_points(group="kernelfarm.private_farm")
+    for name, role in OWN_WORKERS.items():
+        address = dataclasses.replace(contact.local_address, token=keyring.lend(role) if keyring else None)
+        yield services[name].load()(address, data, name=None)
 
 
 @contextlib.contextmanager
 def _sole_use_of(data: Path) -> Iterator[None]:
     try:
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # In case the folder was there already, and open to others. SQLite's other files take this one's mode.
+        (data / DATABASE).touch(mode=0o600)
+        (data / BLOBS).mkdir(mode=0o700, exist_ok=True)
         lock = (data / "tracker.lock").open("a")
     except OSError as error:
         raise UsageError(f"{data} can't hold the tracker's data: {error.strerror}. Pass another --data.") from None
@@ -78,4 +120,4 @@ def _sole_use_of(data: Path) -> Iterator[None]:
 
 
 async def serve_private(address: Address, folder: Path) -> None:
-    await serve(address.endpoint, folder, PRIVATE_GRACE_S, PRIVATE_WORKERS)
+    await serve(TrackerSettings(Door(address.endpoint), folder, Limits.of(), PRIVATE_GRACE_S, len(OWN_WORKERS)))

@@ -42,5 +42,6 @@ class Compilers:
         language, machine = compilation.request.source.language, compilation.request.machine
         module = _load(next(name for name, languages in _LANGUAGES.items() if language in languages))
         identity = next(each.compiler for each in module.toolchains() if each.builds(language, machine))
+        compilation.lay_out()
         product: Product = module.build(compilation)
         return dataclasses.replace(product, compiler=identity)

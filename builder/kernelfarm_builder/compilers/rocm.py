@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 from kernelfarm.model.result import Status, TaskFailedError
+from kernelfarm.model.target_kinds import AMD_WAVEFRONTS
 from kernelfarm.model.tasks import Product, Toolchain
 from kernelfarm.worker import hiprtc
 from kernelfarm.worker.compiling import Compilation
@@ -93,7 +94,9 @@ def _compile(compilation: Compilation, chip: str) -> hiprtc.Compiled:
 def _generate(compilation: Compilation, chip: str) -> tuple[bytes, str]:
     name, *settings = chip.split(":")
     features = [f"{setting[-1]}{setting[:-1]}" for setting in settings]
-    features += [f"+wavefrontsize{compilation.target.limit('thread_warp_size')}", compilation.target.text("mattr")]
+    # Any other warp size only tells the kernel what it may assume.
+    wavefront = 64 if compilation.target.limit("thread_warp_size") == 64 else AMD_WAVEFRONTS[name]
+    features += [f"+wavefrontsize{wavefront}", compilation.target.text("mattr")]
     code = llvm_ir.generate(
         compilation, "amdgcn-amd-amdhsa", name, ",".join(filter(None, features)), addition=_CODE_OBJECT_V5
     )

@@ -3,6 +3,7 @@
 Stored jobs name these kernels and pass their arguments by position, so neither a name nor a signature may change.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -213,9 +214,10 @@ def dense(
     rectify: Int,
 ) -> None:
     def finish(_: Expr, i: Expr, j: Index, total: Expr) -> None:
-        y[j + (i * pitch + offset)] = _activate(on.code, total + bias[j], rectify)
+        y[j + (i * pitch + offset)] = _activate(on.code, total, rectify)
 
-    on.contract(_times_transposed(x, weights, wrap(1), wrap(1), m, n, k, finish))
+    product = _times_transposed(x, weights, wrap(1), wrap(1), m, n, k, finish)
+    on.contract(dataclasses.replace(product, bias=lambda _, j: bias[j]))
 
 
 @kernel
@@ -247,7 +249,7 @@ def matvec(
 def conv2d(
     on: Schedule, y: Floats, x: Floats, weights: Floats, bias: Floats, window: Window[Int], groups: Int, rectify: Int
 ) -> None:
-    on.contract(_convolution(on.code, y, x, weights, window, groups, rectify, lambda _, channel: bias[channel]))
+    on.contract(_convolution(on.code, y, x, weights, bias, None, window, groups, rectify))
 
 
 @kernel
@@ -263,11 +265,7 @@ def conv2d_add(
     rectify: Int,
 ) -> None:
     """conv2d, with a residual connection."""
-
-    def addend(pixel: Expr, channel: Index) -> Expr:
-        return bias[channel] + skip[channel + pixel * window.out_c]
-
-    on.contract(_convolution(on.code, y, x, weights, window, groups, rectify, addend))
+    on.contract(_convolution(on.code, y, x, weights, bias, skip, window, groups, rectify))
 
 
 @kernel
@@ -342,10 +340,11 @@ def _convolution(
     y: Array,
     x: Array,
     weights: Array,
+    bias: Array,
+    skip: Array | None,
     window: Window[Expr],
     groups: Expr,
     rectify: Expr,
-    addend: Callable[[Expr, Index], Expr],
 ) -> Contraction:
     """An implicit matrix product of pixels by filters, with a batch for each group."""
     depth, filters = window.c // groups, window.out_c // groups
@@ -366,7 +365,8 @@ def _convolution(
 
     def finish(group: Expr, pixel: Expr, j: Index, total: Expr) -> None:
         channel = j + group * filters
-        y[channel + (pixel * window.pitch + window.offset)] = _activate(code, total + addend(pixel, channel), rectify)
+        total = total if skip is None else total + skip[channel + pixel * window.out_c]
+        y[channel + (pixel * window.pitch + window.offset)] = _activate(code, total, rectify)
 
     return Contraction(
         batches=groups,
@@ -379,6 +379,7 @@ def _convolution(
         left=read,
         right=lambda group, at, j: weights[j + (at * window.out_c + group * filters)],
         right_runs_along_k=False,
+        bias=lambda group, j: bias[j + group * filters],
         finish=finish,
     )
 

@@ -16,6 +16,8 @@ Body: TypeAlias = Callable[[Index], None]
 Numbers: TypeAlias = Sequence[Expr]
 
 IDENTITIES = {Op.ADD: 0.0, Op.MAX: float("-inf")}
+# A reduction adds this many terms to a sum of their own, since a large total would round small terms away.
+STRETCH = 1024
 # Micro tiles are unrolled. This is many times what any registers hold, and keeps a compiler's work bounded.
 MOST_UNROLLED = 8192
 
@@ -39,7 +41,12 @@ class Contraction:
     # It takes the batch, and then k and j, with the contiguous one last.
     right: Callable[[Expr, Expr, Index], Expr]
     right_runs_along_k: bool
+    # It takes the batch and j, and is added to the sum.
+    bias: Callable[[Expr, Index], Expr] | None = None
     finish: Callable[[Expr, Expr, Index, Expr], None]
+
+    def first_term(self, batch: Expr, j: Index) -> Expr | float:
+        return self.bias(batch, j) if self.bias else 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

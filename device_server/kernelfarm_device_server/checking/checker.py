@@ -23,18 +23,17 @@ from kernelfarm_device_server.exchange import GUARD_BYTES, Exchange, Layout, des
 class Checker:
     """For each job: begin, then check after each of the runner's steps."""
 
-    def __init__(self, blobs: Path, exchange: int) -> None:
-        self._blobs = blobs
+    def __init__(self, exchange: int) -> None:
         self._exchange = Exchange(exchange)
         self._images: dict[str, Array] = {}
         self._before: dict[str, Any] = {}
         self._expectations: dict[str, Expectation] = {}
 
-    def begin(self, job: Job, save_to: Path | None) -> list[str]:
+    def begin(self, job: Job, blobs: Path, save_to: Path | None) -> list[str]:
         """Make the first inputs, and return any warnings about them."""
         self._job, self._save_to, self._saved = job, save_to, False
         self._maker = ArrayMaker(
-            {**job.sizes, **job.defines}, job.policy.seed, lambda file: (self._blobs / file.digest).open("rb")
+            {**job.sizes, **job.defines}, job.policy.seed, lambda file: (blobs / file.digest).open("rb")
         )
         layout = Layout(job.buffers)
         memory = np.frombuffer(self._exchange.map(layout), np.uint8)

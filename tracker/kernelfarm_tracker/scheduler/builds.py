@@ -1,7 +1,7 @@
 """Builds in flight. Jobs that need the same one share it."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kernelfarm.model.result import Status
@@ -9,6 +9,7 @@ from kernelfarm.model.tasks import BuildRequest, BuildTask, Outcome, Product
 from kernelfarm_tracker.scheduler.instructions import Assign, Instruction, LookUp, SaveBuild, Stop
 from kernelfarm_tracker.scheduler.jobs import MAX_ATTEMPTS, JobState
 from kernelfarm_tracker.scheduler.registry import Registry, Worker
+from kernelfarm_tracker.scheduler.turns import Rota
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +22,8 @@ class BuildState:
     cached: Sequence[Product] | None = None
     attempts: int = 0
     fence: int | None = None
+    # The runs that have it in their turn, so that a short run needn't wait for a long one that shares it.
+    listed_for: set[str] = field(default_factory=set)
 
     @property
     def needs(self) -> tuple[str, str]:
@@ -41,13 +44,16 @@ class BuildTable:
         self.leases: dict[int, tuple[Worker, BuildState]] = {}
         # For the scheduler to pass on to their jobs.
         self.ended: deque[BuildEnded] = deque()
-        self._lines: dict[tuple[str, str], deque[BuildState]] = {}
+        self._lines: dict[tuple[str, str], Rota[BuildState]] = {}
 
     def need(self, state: JobState, key: str, request: BuildRequest) -> None:
         if key not in self.in_flight:
             self.in_flight[key] = BuildState(key, request, state.job.policy.build_timeout_s)
             self._out.append(LookUp(key))
-        self.in_flight[key].waiters[state.id] = state
+        build = self.in_flight[key]
+        build.waiters[state.id] = state
+        if build.cached is not None and build.fence is None:
+            self._list(build, [state])
 
     def abandon(self, state: JobState) -> None:
         for key in state.keys:
@@ -62,7 +68,7 @@ class BuildTable:
         if build and build.cached is None:
             build.cached = products
             if not self._end_from_cache(build):
-                self._lines.setdefault(build.needs, deque()).append(build)
+                self._list(build, build.waiters.values())
 
     def report(self, fence: int, outcome: Outcome, *, counts: bool = True) -> None:
         """End a lease. LOST means another try, which is free unless it `counts`."""
@@ -76,37 +82,50 @@ class BuildTable:
             return
         build.attempts += counts
         if outcome.status == Status.LOST and build.attempts < MAX_ATTEMPTS:
-            self._lines.setdefault(build.needs, deque()).appendleft(build)
+            build.listed_for.clear()
+            self._list(build, build.waiters.values(), first=True)
         else:
             self._end(build, outcome, compiled=True)
 
     def dispatch(self) -> None:
-        for needs, line in list(self._lines.items()):
+        for needs, line in self._lines.items():
             while line and (worker := self._freest(needs)):
-                build = line.popleft()
-                if self._is_wanted(build) and not self._end_from_cache(build):
+                build = line.take()
+                if self._is_wanted(build) and build.fence is None and not self._end_from_cache(build):
                     build.fence = self._new_fence()
                     self.leases[build.fence] = worker, build
                     worker.phases[build.fence] = "compiling"
                     worker.builds += 1
-                    self._out.append(Assign(worker.instance, BuildTask(build.fence, build.request, build.timeout_s)))
-            if not line:
-                del self._lines[needs]
+                    user = next(iter(build.waiters.values())).owner.user
+                    self._out.append(
+                        Assign(worker.instance, BuildTask(build.fence, build.request, build.timeout_s, user))
+                    )
 
     def stranded(self) -> Iterator[BuildState]:
         """Yield the builds that no worker can make and that the cache doesn't have."""
         for needs, line in list(self._lines.items()):
             if self._registry.settled and not self._registry.compilers(*needs):
-                kept = [build for build in line if self._is_wanted(build) and not self._end_from_cache(build)]
-                self._lines[needs] = deque(kept)
+                del self._lines[needs]
+                kept = [
+                    build for build in dict.fromkeys(line) if self._is_wanted(build) and not self._end_from_cache(build)
+                ]
+                for build in kept:
+                    build.listed_for.clear()
+                    self._list(build, build.waiters.values())
                 yield from kept
+
+    def _list(self, build: BuildState, waiters: Iterable[JobState], *, first: bool = False) -> None:
+        for state in waiters:
+            if state.run not in build.listed_for:
+                build.listed_for.add(state.run)
+                self._lines.setdefault(build.needs, Rota()).put(state.owner.user, state.run, build, first=first)
 
     def _is_wanted(self, build: BuildState) -> bool:
         return self.in_flight.get(build.key) is build
 
     def _freest(self, needs: tuple[str, str]) -> Worker | None:
         capable = self._registry.compilers(*needs)
-        free = [worker for worker in capable if worker.connected and worker.builds < worker.info.build_slots]
+        free = [worker for worker in capable if worker.accepts and worker.builds < worker.info.build_slots]
         return min(free, key=lambda worker: worker.builds / worker.info.build_slots, default=None)
 
     def _end_from_cache(self, build: BuildState) -> bool:

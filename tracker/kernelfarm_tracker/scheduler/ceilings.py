@@ -10,6 +10,8 @@ from kernelfarm.model.result import Result
 from kernelfarm_tracker.scheduler.instructions import Instruction, SaveCeiling
 from kernelfarm_tracker.scheduler.records import Ceiling
 
+_MUCH_LARGER = 2
+
 
 class Ceilings:
     def __init__(self, out: list[Instruction]) -> None:
@@ -20,14 +22,19 @@ class Ceilings:
         self._known = {(each.backend, each.model, each.driver, each.probe): each for each in ceilings}
 
     def learn(self, probe: Probe, result: Result) -> None:
-        """Noise only slows a probe, so the best rate stands. But a larger probe outranks one that a cache helped."""
+        """Noise only slows a probe, so the best rate stands, unless a much larger copy shows that a cache helped."""
         work, rate = (result.bytes, result.gb_per_s) if probe == Probe.BANDWIDTH else (result.flops, result.gflop_per_s)
         if not (result.device and result.checked and work and rate and 0 < rate < math.inf):
             return
         key = (*result.device.model, probe)
-        if key not in self._known or (work, rate) > (self._known[key].work, self._known[key].billions_per_s):
-            self._known[key] = Ceiling(*key, work, rate)
-            self._out.append(SaveCeiling(self._known[key]))
+        if known := self._known.get(key):
+            is_copy, is_plain = probe == Probe.BANDWIDTH, not (result.defines or result.warnings)
+            if is_copy and work * _MUCH_LARGER <= known.work:
+                return
+            if rate <= known.billions_per_s and not (is_copy and is_plain and work >= _MUCH_LARGER * known.work):
+                return
+        self._known[key] = Ceiling(*key, work, rate)
+        self._out.append(SaveCeiling(self._known[key]))
 
     def of(self, device: Device) -> Device:
         """Return the device with its ceilings."""

@@ -15,6 +15,7 @@ from kernelfarm_tracker.scheduler.instructions import Acknowledge, Dismiss, Inst
 from kernelfarm_tracker.scheduler.jobs import MAX_ATTEMPTS, JobState, JobTable
 from kernelfarm_tracker.scheduler.leases import LeaseTable
 from kernelfarm_tracker.scheduler.pipeline import Pipeline
+from kernelfarm_tracker.scheduler.records import Owner
 from kernelfarm_tracker.scheduler.registry import Registry, Worker
 
 # Five heartbeats at the slowest rate that the protocol allows.
@@ -37,14 +38,14 @@ class Scheduler:
         self.ceilings = Ceilings(self._out)
         self.jobs = JobTable(self.ceilings, self._out)
         self.builds = BuildTable(self.registry, new_fence, self._out)
-        self.leases = LeaseTable(self.registry, self.jobs, new_fence, self._out)
+        self.leases = LeaseTable(self.registry, self.jobs, new_fence, lambda: self._now, self._out)
         self._pipeline = Pipeline(self.registry, self.jobs, self.builds, self.leases)
 
     def handle(self, event: events.Event, now: float) -> list[Instruction]:
         self._now = now
         self.registry.settled |= now >= self._grace_s
         self._apply(event)
-        if isinstance(event, events.Tick | events.WorkerJoined | events.WorkerLeft):
+        if isinstance(event, events.Tick | events.WorkerJoined | events.WorkerChanged | events.WorkerLeft):
             self._pipeline.review(now)
         self.builds.dispatch()
         while self.builds.ended:
@@ -58,18 +59,25 @@ class Scheduler:
         match event:
             case events.Restored():
                 self._restore(event)
-            case events.Submitted(run, jobs):
-                self._submit(run, jobs)
+            case events.Submitted(run, jobs, owner):
+                self._submit(run, jobs, owner)
+            case events.QuotasSet(usual, by_user):
+                self.leases.set_quotas(usual, by_user)
             case events.Cancelled(run, message):
                 self._cancel(run, message)
             case events.CacheAnswered(key, products):
                 self.builds.answer(key, products)
             case events.WorkerJoined(info, held):
                 self._join(info, held)
+            case events.WorkerChanged(info):
+                if worker := self.registry.workers.get(info.instance):
+                    self.registry.register(dataclasses.replace(info, name=worker.info.name), self._now)
+                    self._requeue_orphans()
             case events.WorkerReported() | events.WorkerDisconnected() | events.WorkerLeft():
                 if worker := self.registry.workers.get(event.worker):
                     self._hear(worker, event)
             case events.Tick():
+                self.leases.reconsider()
                 for worker in list(self.registry.workers.values()):
                     if self._now - worker.heard > WORKER_PATIENCE_S:
                         self._remove(worker, f"was silent for {WORKER_PATIENCE_S:g} s")
@@ -79,7 +87,15 @@ class Scheduler:
     def _restore(self, event: events.Restored) -> None:
         self.ceilings.restore(event.ceilings)
         states = [
-            JobState(each.id, each.run, each.job, (next(self._orders), 0), binding=each.binding, attempts=each.attempts)
+            JobState(
+                each.id,
+                each.run,
+                each.job,
+                (next(self._orders), 0),
+                each.owner,
+                binding=each.binding,
+                attempts=each.attempts,
+            )
             for each in event.records
         ]
         for state in states:
@@ -95,14 +111,17 @@ class Scheduler:
             worker.connected = False
             self.leases.hold(state, worker, record.lease)
 
-    def _submit(self, run: str, jobs: Sequence[Job]) -> None:
-        states = [JobState(f"{run}-{number}", run, job, (next(self._orders), 0)) for number, job in enumerate(jobs, 1)]
+    def _submit(self, run: str, jobs: Sequence[Job], owner: Owner) -> None:
+        states = [
+            JobState(f"{run}-{number}", run, job, (next(self._orders), 0), owner) for number, job in enumerate(jobs, 1)
+        ]
         for state in states:
             self.jobs.add(state)
         for state in states:
             self._pipeline.start(state, self._now)
 
     def _cancel(self, run: str, message: str) -> None:
+        self.leases.drop(run)
         for state in list(self.jobs.runs[run].unfinished.values()) if run in self.jobs.runs else ():
             self._pipeline.withdraw(state)
             if state.lease:
@@ -188,7 +207,7 @@ class Scheduler:
         result = dataclasses.replace(
             state.draft(outcome.status, outcome.message),
             checked=outcome.checked,
-            warnings=outcome.warnings,
+            warnings=(*state.idle_defines(), *outcome.warnings),
             timing=outcome.timing,
             lease=outcome.lease,
             arrays=outcome.arrays,

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from kernelfarm.model.job import Job
 from kernelfarm.model.tasks import Outcome, Product, WorkerInfo
-from kernelfarm_tracker.scheduler.records import Ceiling, JobRecord
+from kernelfarm_tracker.scheduler.records import Ceiling, JobRecord, Owner
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,15 @@ class Restored:
 class Submitted:
     run: str
     jobs: Sequence[Job]
+    owner: Owner = Owner()
+
+
+@dataclass(frozen=True, slots=True)
+class QuotasSet:
+    """How many devices a user may hold at once."""
+
+    usual: int | None
+    by_user: Mapping[str, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +54,13 @@ class WorkerJoined:
 
 
 @dataclass(frozen=True, slots=True)
+class WorkerChanged:
+    """A device's state has changed, or it has begun to drain."""
+
+    info: WorkerInfo
+
+
+@dataclass(frozen=True, slots=True)
 class WorkerReported:
     worker: str
     outcomes: Sequence[Outcome] = ()
@@ -60,7 +76,7 @@ class WorkerDisconnected:
 
 @dataclass(frozen=True, slots=True)
 class WorkerLeft:
-    """It said goodbye."""
+    """It said goodbye, or its token has ended."""
 
     worker: str
 
@@ -73,9 +89,11 @@ class Tick:
 Event: TypeAlias = (
     Restored
     | Submitted
+    | QuotasSet
     | Cancelled
     | CacheAnswered
     | WorkerJoined
+    | WorkerChanged
     | WorkerReported
     | WorkerDisconnected
     | WorkerLeft

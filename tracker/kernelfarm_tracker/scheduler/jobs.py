@@ -1,6 +1,8 @@
 """Unfinished jobs, and the one way in which each of them ends."""
 
 import dataclasses
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernelfarm.model.job import Job, Program
@@ -9,7 +11,7 @@ from kernelfarm.model.result import Build, Result, Status
 from kernelfarm.model.tasks import Entry, Offer, Product
 from kernelfarm_tracker.scheduler.ceilings import Ceilings
 from kernelfarm_tracker.scheduler.instructions import Instruction, Publish, SaveJob
-from kernelfarm_tracker.scheduler.records import Binding, JobRecord, LeaseRecord
+from kernelfarm_tracker.scheduler.records import Binding, JobRecord, LeaseRecord, Owner
 
 # Tries of a job, or of a build, whose worker fails.
 MAX_ATTEMPTS = 3
@@ -22,6 +24,7 @@ class JobState:
     job: Job
     # Its place in line, which it keeps through retries.
     order: tuple[int, int]
+    owner: Owner
     stage: Stage | None = Stage.PLACING  # None once it has ended
     binding: Binding | None = None
     attempts: int = 0
@@ -42,6 +45,16 @@ class JobState:
     build: Build | None = None
     # While RUNNING.
     lease: LeaseRecord | None = None
+
+    def idle_defines(self) -> list[str]:
+        """Return a warning for each define that its generated kernels had no use for."""
+        build = self.lease.draft.build if self.lease else self.build
+        unused = [name for name in self.job.defines if build and name not in build.defines]
+        return [
+            f"{name} changes none of this job's kernels on this device"
+            for name in unused
+            if self.job.programs[0].is_generated
+        ]
 
     def draft(self, status: Status = Status.OK, message: str = "") -> Result:
         """Return the result so far."""
@@ -73,15 +86,18 @@ class JobTable:
     def __init__(self, ceilings: Ceilings, out: list[Instruction]) -> None:
         self._ceilings, self._out = ceilings, out
         self.runs: dict[str, RunState] = {}
+        self.unfinished_by_user = Counter[str]()
 
     def add(self, state: JobState) -> None:
         run = self.runs.setdefault(state.run, RunState())
         run.unfinished[state.id] = state
         run.total += 1
+        self.unfinished_by_user[state.owner.user] += 1
         self._out.append(SaveJob(self._record(state), is_new=True))
 
     def restore(self, state: JobState, total: int) -> None:
         self.runs.setdefault(state.run, RunState(total)).unfinished[state.id] = state
+        self.unfinished_by_user[state.owner.user] += 1
 
     def save(self, state: JobState) -> None:
         self._out.append(SaveJob(self._record(state)))
@@ -93,8 +109,10 @@ class JobTable:
             result = dataclasses.replace(result, device=self._ceilings.of(result.device))
         run = self.runs[state.run]
         del run.unfinished[state.id]
+        self.unfinished_by_user[state.owner.user] -= 1
         if not run.unfinished:
             del self.runs[state.run]
+            self.unfinished_by_user = +self.unfinished_by_user  # forgets the users who have none
         state.stage, state.lease = None, None
         self._out.append(SaveJob(dataclasses.replace(self._record(state), result=result)))
         self._out.append(Publish(state.run, result, run.total, is_last=not run.unfinished))
@@ -102,5 +120,11 @@ class JobTable:
     def fail(self, state: JobState, status: Status, message: str) -> None:
         self.finish(state, state.draft(status, message))
 
+    def needed_blobs(self) -> Iterator[str]:
+        for state in (state for run in self.runs.values() for state in run.unfinished.values()):
+            build = state.lease.draft.build if state.lease else state.build
+            made = [each.artifacts for each in (build, *state.written, *state.products.values()) if each]
+            yield from (file.digest for files in (state.job.files(), *made) for file in files)
+
     def _record(self, state: JobState) -> JobRecord:
-        return JobRecord(state.id, state.run, state.job, state.binding, state.attempts, state.lease)
+        return JobRecord(state.id, state.run, state.job, state.binding, state.attempts, state.lease, owner=state.owner)

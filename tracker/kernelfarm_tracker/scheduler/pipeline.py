@@ -167,7 +167,7 @@ class Pipeline:
         state.build = dataclasses.replace(state.build, resources=resources)
         if state.job.placement.build_only:
             self._jobs.finish(state, state.draft())
-        elif self._leases.slots_for(state):
+        elif self._leases.lines.slots_for(state):
             self._leases.enqueue(state)
         else:
             self.start(state, now)
@@ -176,7 +176,7 @@ class Pipeline:
         language, machine = build.needs
         # A farm with no builder at all is one whose builders are yet to come.
         has_builders = any(worker.info.role == BUILDER for worker in self._registry.workers.values())
-        if state.offer and not self._leases.slots_for(state):
+        if state.offer and not self._leases.lines.slots_for(state):
             self.start(state, now)
         elif (has_builders or language in BUILT_BY_DRIVER) and now >= state.patience_ends:
             problem = f"no worker can compile {build.request.source.path}{f' for {machine}' if machine else ''}."

@@ -12,6 +12,13 @@ class Binding(NamedTuple):
     model: str
 
 
+class Owner(NamedTuple):
+    """Whose a run is, and how urgent."""
+
+    user: str = ""
+    priority: int = 0
+
+
 class Ceiling(NamedTuple):
     backend: str
     model: str
@@ -40,3 +47,4 @@ class JobRecord:
     attempts: int = 0
     lease: LeaseRecord | None = None
     result: Result | None = None
+    owner: Owner = Owner()

@@ -27,6 +27,10 @@ class Worker:
     def instance(self) -> str:
         return self.info.instance
 
+    @property
+    def accepts(self) -> bool:
+        return self.connected and not self.info.draining
+
 
 class Slot(NamedTuple):
     worker: Worker
@@ -59,7 +63,10 @@ class Registry:
         name = next(name for name in names if not self.namesake(dataclasses.replace(info, name=name)))
         offers = [
             dataclasses.replace(
-                offer, device=dataclasses.replace(offer.device, id=f"{name}/{offer.device.local_id}", server=name)
+                offer,
+                device=dataclasses.replace(
+                    offer.device, id=f"{name}/{offer.device.local_id}", server=name, sandbox=info.sandbox
+                ),
             )
             for offer in info.offers
         ]

@@ -2,24 +2,31 @@
 
 import dataclasses
 import itertools
+import math
 
 from kernelfarm.model.device import Device, DeviceState
 from kernelfarm.model.overview import Pending, Stage, WorkerStatus
 from kernelfarm.model.selector import preference
 from kernelfarm_tracker.scheduler.core import Scheduler
 from kernelfarm_tracker.scheduler.jobs import JobState
+from kernelfarm_tracker.scheduler.lines import Pool
 from kernelfarm_tracker.scheduler.registry import Worker
+from kernelfarm_tracker.scheduler.turns import in_turn
+
+# Counting any further would hold the tracker up, and tell nobody much.
+FURTHEST_PLACE = 20_000
 
 
 def devices(scheduler: Scheduler) -> list[Device]:
     found = []
     for worker, offer in scheduler.registry.slots():
         if worker.connected:
-            busy = offer.device.state == DeviceState.IDLE and not scheduler.leases.holders.keys().isdisjoint(
-                offer.units
-            )
             device = scheduler.ceilings.of(offer.device)
-            found.append(dataclasses.replace(device, state=DeviceState.BUSY) if busy else device)
+            if device.state == DeviceState.IDLE and worker.info.draining:
+                device = dataclasses.replace(device, state=DeviceState.DRAINING)
+            elif device.state == DeviceState.IDLE and not scheduler.leases.holders.keys().isdisjoint(offer.units):
+                device = dataclasses.replace(device, state=DeviceState.BUSY)
+            found.append(device)
     return sorted(found, key=lambda device: (device.server, preference(device)))
 
 
@@ -32,21 +39,43 @@ def workers(scheduler: Scheduler) -> list[WorkerStatus]:
             len(worker.phases),
             tuple(dict.fromkeys(toolchain.compiler for toolchain in worker.info.toolchains)),
             worker.info.problems,
+            worker.info.version,
+            worker.info.sandbox,
+            worker.info.draining,
         )
         for worker in sorted(scheduler.registry.workers.values(), key=lambda each: (each.info.role, each.info.name))
     ]
 
 
 def pending(scheduler: Scheduler, limit: int, run: str | None = None) -> list[Pending]:
-    """Describe the first unfinished jobs of one run, or of all."""
+    """Describe some unfinished jobs of one run, or of all: those that are running, and the first of each run."""
     runs = [state for name, state in scheduler.jobs.runs.items() if run in (None, name)]
     leased = (lease.state for lease in scheduler.leases.leases.values())
-    running = (state for state in leased if state.stage and run in (None, state.run))
-    waiting = (state for each in runs for state in each.unfinished.values() if state.stage != Stage.RUNNING)
-    chosen = itertools.islice(itertools.chain(running, waiting), limit)
+    running = [state for state in leased if state.stage and run in (None, state.run)][:limit]
+    unstarted = ((state for state in each.unfinished.values() if state.stage != Stage.RUNNING) for each in runs)
+    waiting = list(itertools.islice(in_turn(unstarted), limit - len(running)))
+    places = _places(scheduler, [state for state in waiting if state.stage == Stage.QUEUED])
+    waiting.sort(key=lambda state: places.get(state, math.inf))
     return [
-        Pending(state.id, state.job.title, state.stage, _reason(scheduler, state)) for state in chosen if state.stage
+        Pending(state.id, state.job.title, state.stage, _reason(scheduler, state), places.get(state), state.owner.user)
+        for state in (*running, *waiting)
+        if state.stage
     ]
+
+
+def _places(scheduler: Scheduler, queued: list[JobState]) -> dict[JobState, int]:
+    wanted: dict[Pool, set[JobState]] = {}
+    for state in queued:
+        wanted.setdefault(Pool.wanted_by(state), set()).add(state)
+    places = {}
+    for pool, states in wanted.items():
+        for place, state in enumerate(itertools.islice(scheduler.leases.in_line(pool), FURTHEST_PLACE), 1):
+            if state in states:
+                places[state] = place
+                states.remove(state)
+                if not states:
+                    break
+    return places
 
 
 def _reason(scheduler: Scheduler, state: JobState) -> str:
@@ -76,16 +105,23 @@ def _why_unbuilt(scheduler: Scheduler, state: JobState) -> str:
     if build.fence is not None:
         worker = scheduler.builds.leases[build.fence][0]
         return _phase(worker, build.fence, f"{path} on {worker.info.name}")
-    if any(worker.connected for worker in scheduler.registry.compilers(*build.needs)):
+    if any(worker.accepts for worker in scheduler.registry.compilers(*build.needs)):
         return f"waiting for a builder to be free for {path}"
     return f"waiting for a builder that compiles {path}" + ": start `kfarm builder`" * scheduler.registry.settled
 
 
 def _why_queued(scheduler: Scheduler, state: JobState) -> str:
-    slots = [slot for slot in scheduler.leases.slots_for(state) if slot.worker.connected]
-    if not slots:
-        return "waiting for its device's server to reconnect"
-    offer, holders = slots[0].offer, scheduler.leases.holders
+    leases, every = scheduler.leases, scheduler.leases.lines.slots_for(state)
+    if (quota := leases.full_quota(state.owner.user)) is not None:
+        return f"waiting because {state.owner.user} may hold {quota} of the devices at once"
+    if not (slots := [slot for slot in every if slot.worker.accepts]):
+        draining = any(slot.worker.info.draining for slot in every)
+        return (
+            "waiting for another server, since its device's is draining"
+            if draining
+            else "waiting for its device's server to reconnect"
+        )
+    offer = slots[0].offer
     wanted = offer.device.id if len(slots) == 1 else f"one of {len(slots)} {offer.device.name}"
-    holder = next((holders[unit].state for unit in offer.units if unit in holders), None)
+    holder = next((leases.holders[unit].state for unit in offer.units if unit in leases.holders), None)
     return f"waiting for {wanted}" + (f", busy with run {holder.run}" if holder and holder.run != state.run else "")

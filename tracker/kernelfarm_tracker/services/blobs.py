@@ -3,63 +3,76 @@
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from grpc import StatusCode
 
 from kernelfarm.transport.blob_client import chunks_of
-from kernelfarm.transport.blob_folder import BlobFolder, DigestError
+from kernelfarm.transport.blob_folder import DigestError
 from kernelfarm.v1 import blobs_pb2, blobs_pb2_grpc
+from kernelfarm_tracker.access.guard import CALLER
+from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.blob_store import BlobStore
+from kernelfarm_tracker.uploads import Uploads
+
+_SEND_AGAIN = "Run the benchmark again to send or make it anew."
 
 
-@contextlib.asynccontextmanager
-async def blob_errors(context: Any) -> AsyncIterator[None]:
+@contextlib.contextmanager
+def blob_errors() -> Iterator[None]:
     try:
         yield
     except DigestError as error:
-        await context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+        raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
     except OSError as error:
-        await context.abort(StatusCode.RESOURCE_EXHAUSTED, f"the tracker's blob folder failed: {error.strerror}")
+        raise RefusalError(
+            StatusCode.RESOURCE_EXHAUSTED, f"the tracker's blob folder failed: {error.strerror}"
+        ) from None
 
 
 class BlobService(blobs_pb2_grpc.BlobsServicer):
-    def __init__(self, blobs: BlobFolder) -> None:
-        self._blobs = blobs
+    def __init__(self, blobs: BlobStore) -> None:
+        self._blobs, self._uploads = blobs, Uploads(blobs)
 
     async def FindMissing(self, request: blobs_pb2.Digests, context: Any) -> blobs_pb2.Digests:
-        async with blob_errors(context):
-            return blobs_pb2.Digests(digests=[digest for digest in request.digests if digest not in self._blobs])
+        with blob_errors():
+            missing = [digest for digest in request.digests if digest not in self._blobs]
+            received = [self._uploads.received(CALLER.get().token.name, digest) for digest in missing]
+        return blobs_pb2.Digests(digests=missing, received=received if any(received) else [])
 
     async def Upload(self, request_iterator: AsyncIterator[blobs_pb2.Chunk], context: Any) -> blobs_pb2.UploadResponse:
         chunks = aiter(request_iterator)
-        async with blob_errors(context):
+        with blob_errors():
             async for chunk in chunks:
                 await self._receive(chunk, chunks)
         return blobs_pb2.UploadResponse()
 
     async def _receive(self, first: blobs_pb2.Chunk, rest: AsyncIterator[blobs_pb2.Chunk]) -> None:
+        upload, offset = self._uploads.of(CALLER.get().token.name, first.digest), first.offset
+        if first.digest not in self._blobs:
+            self._blobs.make_room(max(first.size - offset, 0), first.size)
         chunk: blobs_pb2.Chunk | None = first
-        with self._blobs.writer(first.digest) as writer:
-            while chunk is not None and chunk.digest == first.digest:
-                await asyncio.to_thread(writer.write, chunk.data)
-                if chunk.last:
-                    return await asyncio.to_thread(writer.commit)
-                chunk = await anext(rest, None)
+        while chunk is not None and chunk.digest == first.digest:
+            await upload.append(offset, data := chunk.data, last=chunk.last)
+            if chunk.last:
+                return
+            offset, chunk = offset + len(data), await anext(rest, None)
         raise DigestError(f"the stream ended inside the blob {first.digest}")
 
     async def Download(self, request: blobs_pb2.Digests, context: Any) -> AsyncIterator[blobs_pb2.Chunk]:
-        async with blob_errors(context):
+        with blob_errors():
             for digest in request.digests:
                 if digest not in self._blobs:
-                    await context.abort(StatusCode.NOT_FOUND, f"the tracker has no blob {digest}")
+                    problem = f"the tracker has no blob {digest}, which was evicted or damaged. {_SEND_AGAIN}"
+                    raise RefusalError(StatusCode.NOT_FOUND, problem)
                 with self._blobs.path(digest).open("rb") as stream:
                     chunks, seen = chunks_of(digest, stream), hashlib.sha256()
                     while chunk := await asyncio.to_thread(next, chunks, None):
                         seen.update(chunk.data)
                         if chunk.last and seen.hexdigest() != digest:
                             self._blobs.discard(digest)
-                            await context.abort(StatusCode.DATA_LOSS, f"the blob {digest} was damaged, and is dropped")
+                            raise RefusalError(StatusCode.DATA_LOSS, f"the blob {digest} was damaged. {_SEND_AGAIN}")
                         yield chunk
                         if chunk.last:
                             break

@@ -1,6 +1,7 @@
 """The Farm service."""
 
 import asyncio
+import dataclasses
 import hashlib
 import re
 import time
@@ -13,8 +14,12 @@ from kernelfarm.model.job import Job
 from kernelfarm.model.overview import FarmStatus, Pending
 from kernelfarm.model.validation import validate_job
 from kernelfarm.transport import wire
+from kernelfarm.transport.metadata import tracker_is_older, upgrade_hint
 from kernelfarm.v1 import farm_pb2, farm_pb2_grpc, job_pb2, result_pb2
 from kernelfarm.version import __version__
+from kernelfarm_tracker.access.admission import Admission
+from kernelfarm_tracker.access.guard import CALLER
+from kernelfarm_tracker.access.refusal import RefusalError
 from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.mailbox import Mailbox
 from kernelfarm_tracker.scheduler import events, views
@@ -25,7 +30,7 @@ from kernelfarm_tracker.store.store import RunRecord
 RUN_ID = re.compile(r"\w{1,64}", re.ASCII)
 PROGRESS_S = 0.25
 PENDING_PER_UPDATE = 8
-PENDING_IN_STATUS = 50
+PENDING_IN_STATUS, MOST_PENDING = 50, 10_000
 RUNS_IN_STATUS = 10
 RESULTS_PER_UPDATE = 32
 # A large submission gives way to heartbeats this often.
@@ -33,44 +38,56 @@ JOBS_PER_TURN = 200
 
 
 class FarmService(farm_pb2_grpc.FarmServicer):
-    def __init__(self, engine: Engine, *, wait_for_workers: bool) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, admission: Admission, *, wait_for_workers: bool) -> None:
+        self._engine, self._admission = engine, admission
         self._wait_for_workers = wait_for_workers
 
     async def Submit(self, request: farm_pb2.SubmitRequest, context: Any) -> AsyncIterator[farm_pb2.RunUpdate]:
-        engine, run = self._engine, request.run
-        jobs = await self._read_jobs(request, context)
-        await self._store_blobs(request, jobs, context)
-        digest = hashlib.sha256()
-        for job in request.jobs:
-            digest.update(job.SerializeToString(deterministic=True))
-        known = await engine.fingerprint(run)
-        if known not in (None, digest.hexdigest()):
-            await context.abort(StatusCode.ALREADY_EXISTS, f"there is already a run {run}, of other jobs")
+        engine, run, caller = self._engine, request.run, CALLER.get()
+        if not (RUN_ID.fullmatch(run) and request.jobs):
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, "a run needs jobs, and an id of 1 to 64 letters and digits")
+        if wire.has_unknown_fields(request):
+            raise RefusalError(StatusCode.FAILED_PRECONDITION, tracker_is_older(caller.release))
+        jobs = []
+        if not (known := await engine.find_run(run)):  # a repeat is never refused for a limit that it passed once
+            self._admission.check_run(caller, len(request.jobs), request.priority)
+            jobs = await self._read_jobs(request)
+            await self._store_blobs(request, jobs)
+            self._admission.check_jobs(jobs)
+            known = await engine.find_run(run)  # it may have come in the meantime, on another stream
+        fingerprint = _fingerprint(request)
+        if known and (known.fingerprint, known.user) != (fingerprint, caller.token.name):
+            raise RefusalError(StatusCode.ALREADY_EXISTS, f"there is already a run {run}, of other jobs")
         with engine.watching(run) as news:
-            if known is None:
+            if not known:
+                self._admission.check_run(caller, len(jobs), request.priority)  # as may other runs
                 title = ", ".join(dict.fromkeys(job.name for job in jobs))[:200]
-                engine.submit(RunRecord(run, title, time.time(), request.attached, digest.hexdigest()), jobs)
+                owner = caller.token.name, request.priority
+                engine.submit(RunRecord(run, title, time.time(), request.attached, fingerprint, *owner), jobs)
             await engine.journal.durable()
-            total, stored = await self._stored(run, context) if known else (len(jobs), [])
+            total, stored = await self._stored(run) if known else (len(jobs), [])
             async for update in self._follow(run, total, stored, news):
                 yield update
 
     async def Watch(self, request: farm_pb2.WatchRequest, context: Any) -> AsyncIterator[farm_pb2.RunUpdate]:
         run = request.run
         if not request.follow:
-            total, stored = await self._stored(run, context)
+            total, stored = await self._stored(run)
             for update in _updates(total, stored, views.pending(self._engine.scheduler, PENDING_IN_STATUS, run)):
                 yield update
             return
         # Listening starts before reading, so that a result can come twice but can't be missed.
         with self._engine.watching(run) as news:
-            async for update in self._follow(run, *await self._stored(run, context), news):
+            async for update in self._follow(run, *await self._stored(run), news):
                 yield update
 
     async def Cancel(self, request: farm_pb2.RunId, context: Any) -> farm_pb2.CancelResponse:
-        if await self._engine.fingerprint(request.run) is None:
-            await _no_such_run(request.run, context)
+        caller, run = CALLER.get(), await self._engine.find_run(request.run)
+        if run is None:
+            raise _no_such_run(request.run)
+        if run.user != caller.token.name and not caller.is_admin:
+            problem = f"run {run.id} belongs to '{run.user}'. Only they or an admin can cancel it."
+            raise RefusalError(StatusCode.PERMISSION_DENIED, problem)
         state = self._engine.scheduler.jobs.runs.get(request.run)
         unfinished = len(state.unfinished) if state else 0
         self._engine.apply(events.Cancelled(request.run, "the run was cancelled"))
@@ -80,7 +97,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
     async def GetJobs(self, request: farm_pb2.RunId, context: Any) -> farm_pb2.Jobs:
         stored = await self._engine.journal.read(lambda store: store.submitted_jobs(request.run))
         if not stored:
-            await _no_such_run(request.run, context)
+            raise _no_such_run(request.run)
         return farm_pb2.Jobs(jobs=map(job_pb2.Job.FromString, stored))
 
     async def ListDevices(self, request: farm_pb2.ListDevicesRequest, context: Any) -> farm_pb2.Devices:
@@ -91,45 +108,49 @@ class FarmService(farm_pb2_grpc.FarmServicer):
     async def GetStatus(self, request: farm_pb2.GetStatusRequest, context: Any) -> farm_pb2.FarmStatus:
         if self._wait_for_workers:
             await self._engine.settled.wait()
-        runs = await self._engine.journal.read(lambda store: store.latest_runs(RUNS_IN_STATUS))
-        scheduler = self._engine.scheduler
-        unfinished = sum(len(run.unfinished) for run in scheduler.jobs.runs.values())
-        pending = tuple(views.pending(scheduler, PENDING_IN_STATUS))
+        user = CALLER.get().token.name if request.own_runs else None
+        runs = await self._engine.journal.read(lambda store: store.latest_runs(RUNS_IN_STATUS, user))
+        scheduler, wanted = self._engine.scheduler, min(max(request.jobs, 0), MOST_PENDING) or PENDING_IN_STATUS
         status: farm_pb2.FarmStatus = wire.encode(
-            FarmStatus(__version__, tuple(views.workers(scheduler)), unfinished, pending, tuple(runs))
+            FarmStatus(
+                __version__,
+                tuple(views.workers(scheduler)),
+                scheduler.jobs.unfinished_by_user.total(),
+                tuple(views.pending(scheduler, wanted)),
+                tuple(runs),
+                dataclasses.asdict(self._admission.limits),
+                tuple(self._admission.quotas.values()),
+            )
         )
         return status
 
-    async def _read_jobs(self, request: farm_pb2.SubmitRequest, context: Any) -> list[Job]:
-        if not (RUN_ID.fullmatch(request.run) and request.jobs):
-            await context.abort(
-                StatusCode.INVALID_ARGUMENT, "a run needs jobs, and an id of 1 to 64 letters and digits"
-            )
+    async def _read_jobs(self, request: farm_pb2.SubmitRequest) -> list[Job]:
         jobs = []
         for number, message in enumerate(request.jobs, 1):
             try:
                 jobs.append(wire.decode(Job, message))
                 validate_job(jobs[-1])
             except ValueError as error:
-                await context.abort(StatusCode.INVALID_ARGUMENT, f"job {number} is malformed: {str(error)[:500]}")
+                problem = f"job {number} is malformed: {str(error)[:500]}{upgrade_hint(CALLER.get().release)}"
+                raise RefusalError(StatusCode.INVALID_ARGUMENT, problem) from None
             if number % JOBS_PER_TURN == 0:
                 await asyncio.sleep(0)
         return jobs
 
-    async def _store_blobs(self, request: farm_pb2.SubmitRequest, jobs: Sequence[Job], context: Any) -> None:
+    async def _store_blobs(self, request: farm_pb2.SubmitRequest, jobs: Sequence[Job]) -> None:
         blobs = self._engine.blobs
-        async with blob_errors(context):
+        with blob_errors():
             for blob in request.blobs:
-                if blob.digest not in blobs:
-                    await asyncio.to_thread(blobs.add, blob.digest, blob.data)
+                await blobs.add(blob.digest, blob.data)
         for file in {file for job in jobs for file in job.files()}:
             if file.digest not in blobs:
-                await context.abort(StatusCode.FAILED_PRECONDITION, f"the tracker has no blob for {file.path}")
+                problem = f"the tracker has no blob for {file.path}. If it was evicted, run the benchmark itself."
+                raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
 
-    async def _stored(self, run: str, context: Any) -> tuple[int, list[result_pb2.Result]]:
+    async def _stored(self, run: str) -> tuple[int, list[result_pb2.Result]]:
         total, stored = await self._engine.journal.read(lambda store: store.results(run))
         if not total:
-            await _no_such_run(run, context)
+            raise _no_such_run(run)
         return total, [result_pb2.Result.FromString(result) for result in stored]
 
     async def _follow(
@@ -161,5 +182,12 @@ def _updates(total: int, results: list[result_pb2.Result], pending: list[Pending
         yield farm_pb2.RunUpdate(total=total, results=batch, pending=map(wire.encode, pending if start == 0 else ()))
 
 
-async def _no_such_run(run: str, context: Any) -> None:
-    await context.abort(StatusCode.NOT_FOUND, f"there is no run '{run[:80]}'. `kfarm status` lists the latest.")
+def _fingerprint(request: farm_pb2.SubmitRequest) -> str:
+    digest = hashlib.sha256()
+    for job in request.jobs:
+        digest.update(job.SerializeToString(deterministic=True))
+    return digest.hexdigest()
+
+
+def _no_such_run(run: str) -> RefusalError:
+    return RefusalError(StatusCode.NOT_FOUND, f"there is no run '{run[:80]}'. `kfarm status` lists the latest.")

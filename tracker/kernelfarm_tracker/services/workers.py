@@ -1,17 +1,25 @@
 """The Workers service."""
 
 import asyncio
+import dataclasses
 import logging
+import re
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from grpc import StatusCode
 
+from kernelfarm.model.access import TokenRole
+from kernelfarm.model.languages import BUILT_BY_DRIVER
 from kernelfarm.model.target import Target
-from kernelfarm.model.tasks import BuildTask, Outcome, WorkerInfo
+from kernelfarm.model.tasks import BUILDER, DEVICE_SERVER, BuildTask, Outcome, WorkerInfo
 from kernelfarm.model.validation import DIGEST
 from kernelfarm.transport import wire
+from kernelfarm.transport.metadata import upgrade_hint
 from kernelfarm.v1 import worker_pb2, worker_pb2_grpc
+from kernelfarm_tracker.access.guard import CALLER
+from kernelfarm_tracker.access.keyring import Caller
+from kernelfarm_tracker.access.refusal import RefusalError
 from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.scheduler import events
 from kernelfarm_tracker.scheduler.instructions import Acknowledge, Assign, Dismiss, Order, Stop, Welcome
@@ -20,6 +28,8 @@ log = logging.getLogger(__name__)
 
 # Acknowledgements ride with the next task, or else go out this often.
 ACKNOWLEDGE_S = 2.0
+_TOKEN_ROLES = {BUILDER: TokenRole.BUILDER, DEVICE_SERVER: TokenRole.DEVICE}
+_NAME = re.compile(r"[\w.-]{1,255}")
 
 
 class WorkerService(worker_pb2_grpc.WorkersServicer):
@@ -29,15 +39,15 @@ class WorkerService(worker_pb2_grpc.WorkersServicer):
     async def Work(
         self, request_iterator: AsyncIterator[worker_pb2.Report], context: Any
     ) -> AsyncIterator[worker_pb2.Orders]:
-        reports = aiter(request_iterator)
+        caller, reports = CALLER.get(), aiter(request_iterator)
         first = await anext(reports, worker_pb2.Report())
         try:
-            info = _read_hello(first.hello)
+            info = _read_info(first.hello.worker, caller)
         except ValueError as error:
-            await context.abort(StatusCode.INVALID_ARGUMENT, f"its hello is malformed: {error}")
+            raise _malformed("hello", error, caller) from None
         with self._engine.connected(events.WorkerJoined(info, frozenset(first.hello.held))) as mailbox:
             log.info("the %s %s connected", info.role, info.name)
-            listening = asyncio.create_task(self._listen(info.instance, first, reports))
+            listening = asyncio.create_task(self._listen(info, caller, first, reports))
             listening.add_done_callback(lambda _: mailbox.put(Dismiss(info.instance)))
             try:
                 while Dismiss(info.instance) not in (orders := await mailbox.take(ACKNOWLEDGE_S)):
@@ -45,33 +55,58 @@ class WorkerService(worker_pb2_grpc.WorkersServicer):
                         yield _encode(orders)
             finally:
                 listening.cancel()
+                if caller.cut_off:
+                    self._engine.apply(events.WorkerLeft(info.instance))
                 log.info("the %s %s disconnected", info.role, info.name)
-        if listening.done() and not listening.cancelled() and isinstance(listening.exception(), ValueError):
-            await context.abort(StatusCode.INVALID_ARGUMENT, f"its report is malformed: {listening.exception()}")
-        await context.abort(StatusCode.ABORTED, "the tracker has closed this stream")
+        failure = listening.exception() if listening.done() and not listening.cancelled() else None
+        if isinstance(failure, ValueError):
+            raise _malformed("report", failure, caller)
+        raise (
+            failure
+            if isinstance(failure, RefusalError)
+            else RefusalError(StatusCode.ABORTED, "the tracker has closed this stream")
+        )
 
-    async def _listen(self, instance: str, first: worker_pb2.Report, rest: AsyncIterator[worker_pb2.Report]) -> None:
+    async def _listen(
+        self, info: WorkerInfo, caller: Caller, first: worker_pb2.Report, rest: AsyncIterator[worker_pb2.Report]
+    ) -> None:
         report: worker_pb2.Report | None = first
-        while report is not None:
+        while report is not None and not caller.cut_off:
+            if report.HasField("update"):
+                update = _read_info(report.update, caller)
+                if (update.instance, update.role) != (info.instance, info.role):
+                    raise ValueError("an update can't change the instance or the role")
+                self._engine.apply(events.WorkerChanged(update))
             outcomes = [_read_outcome(outcome) for outcome in report.outcomes]
             phases = {each.fence: each.phase for each in report.progress}
-            self._engine.apply(events.WorkerReported(instance, outcomes, phases))
+            self._engine.apply(events.WorkerReported(info.instance, outcomes, phases))
             if report.goodbye:
-                self._engine.apply(events.WorkerLeft(instance))
+                self._engine.apply(events.WorkerLeft(info.instance))
                 return
             report = await anext(rest, None)
 
 
-def _read_hello(hello: worker_pb2.Hello) -> WorkerInfo:
-    info = wire.decode(WorkerInfo, hello.worker)
-    if not (info.instance and info.name and info.role):
+def _malformed(what: str, error: ValueError, caller: Caller) -> RefusalError:
+    return RefusalError(StatusCode.INVALID_ARGUMENT, f"its {what} is malformed: {error}{upgrade_hint(caller.release)}")
+
+
+def _read_info(message: worker_pb2.WorkerInfo, caller: Caller) -> WorkerInfo:
+    info = wire.decode(WorkerInfo, message)
+    if not (info.instance and _NAME.fullmatch(info.name) and info.role in _TOKEN_ROLES):
         raise ValueError("it needs an instance, a name and a role")
     for offer in info.offers:
         if Target.parse(offer.device.target).backend != offer.device.backend:
             raise ValueError(f"the target of {offer.device.id} is not one for {offer.device.backend}")
         if not 0 < len(offer.units) == len(set(offer.units)):
             raise ValueError(f"{offer.device.id} must name each of its units once")
-    return info
+    if not caller.is_admin and caller.token.role != _TOKEN_ROLES[info.role]:
+        problem = f"a {info.role} needs a token of the role {_TOKEN_ROLES[info.role]}, not {caller.token.role}."
+        raise RefusalError(StatusCode.PERMISSION_DENIED, problem)
+    if info.offers if info.role == BUILDER else any(each.language not in BUILT_BY_DRIVER for each in info.toolchains):
+        problem = "a builder can't offer devices, and a device server can build only for its own drivers."
+        raise RefusalError(StatusCode.PERMISSION_DENIED, problem)
+    # With its token's id, so that no other token can pose as this process and claim its leases.
+    return dataclasses.replace(info, instance=f"{caller.token.id}:{info.instance}")
 
 
 def _read_outcome(message: worker_pb2.Outcome) -> Outcome:

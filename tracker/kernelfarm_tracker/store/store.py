@@ -1,29 +1,33 @@
 """The store's reads and its one write. Every call blocks, and all must come from one thread."""
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
+from kernelfarm.model.access import Quota, Token
 from kernelfarm.model.job import Job, Probe
 from kernelfarm.model.overview import RunSummary
 from kernelfarm.model.result import Result, Status, job_position
 from kernelfarm.model.tasks import Product
+from kernelfarm.model.validation import DIGEST
 from kernelfarm.transport import wire
-from kernelfarm_tracker.scheduler.records import Binding, Ceiling, JobRecord, LeaseRecord
-from kernelfarm_tracker.store.tables import builds, ceilings, jobs, runs
+from kernelfarm_tracker.scheduler.records import Binding, Ceiling, JobRecord, LeaseRecord, Owner
+from kernelfarm_tracker.store.tables import builds, ceilings, jobs, quotas, runs, tokens
 
 # Built once: making a statement costs more than running it.
-_INSERT_RUN, _INSERT_JOB, _INSERT_BUILD, _INSERT_CEILING = (table.insert() for table in (runs, jobs, builds, ceilings))
+_INSERT = {table: table.insert() for table in (runs, jobs, builds, ceilings, tokens, quotas)}
+_DELETE = {
+    table: table.delete().where(*(column == sa.bindparam(column.name) for column in table.primary_key))
+    for table in _INSERT
+}
 _UPDATE_JOB = jobs.update().where(*(column == sa.bindparam(f"its_{column.name}") for column in jobs.primary_key))
-_DELETE_BUILD, _DELETE_CEILING = (
-    table.delete().where(*(column == sa.bindparam(column.name) for column in table.primary_key))
-    for table in (builds, ceilings)
-)
-_FINGERPRINT = sa.select(runs.c.fingerprint).where(runs.c.id == sa.bindparam("run"))
-_PRODUCTS = sa.select(builds.c.product).where(builds.c.key == sa.bindparam("key")).order_by(builds.c.created.desc())
+_DELETE_EVICTED = builds.delete().where(builds.c.binary == sa.bindparam("digest"))
+_RUN = sa.select(runs).where(runs.c.id == sa.bindparam("run"))
+_PRODUCTS = sa.select(builds).where(builds.c.key == sa.bindparam("key")).order_by(builds.c.created.desc())
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class RunRecord:
     submitted: float
     attached: bool
     fingerprint: str
+    user: str = ""
+    priority: int = 0
 
 
 @dataclass(slots=True)
@@ -44,9 +50,13 @@ class Changes:
     changed_jobs: dict[str, JobRecord] = field(default_factory=dict)
     builds: dict[tuple[str, str], Product] = field(default_factory=dict)
     ceilings: dict[tuple[str, ...], Ceiling] = field(default_factory=dict)
+    # By the digest of its secret.
+    tokens: dict[str, Token] = field(default_factory=dict)
+    quotas: dict[str, Quota] = field(default_factory=dict)
+    evicted: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.runs or self.new_jobs or self.changed_jobs or self.builds or self.ceilings)
+        return any(getattr(self, name) for name in self.__slots__)
 
     def put_job(self, record: JobRecord, is_new: bool) -> None:
         (self.new_jobs if is_new or record.id in self.new_jobs else self.changed_jobs)[record.id] = record
@@ -72,19 +82,18 @@ class Store:
             for record in changes.new_jobs.values()
         ]
         changed_jobs = [{**_key_of(record, "its_"), **_state_of(record)} for record in changes.changed_jobs.values()]
-        products = [
-            {"key": key, "compiler": compiler, "created": time.time(), "product": wire.to_bytes(product)}
-            for (key, compiler), product in changes.builds.items()
-        ]
-        measured = [{**each._asdict(), "probe": each.probe.value} for each in changes.ceilings.values()]
+        replaced: dict[sa.Table, list[dict[str, Any]]] = {
+            builds: [_build_row(key, product) for (key, _), product in changes.builds.items()],
+            ceilings: [{**each._asdict(), "probe": each.probe.value} for each in changes.ceilings.values()],
+            tokens: [{"digest": digest, "token": wire.to_bytes(token)} for digest, token in changes.tokens.items()],
+            quotas: [{"user": user, "quota": wire.to_bytes(quota)} for user, quota in changes.quotas.items()],
+        }
         writes: list[tuple[sa.Executable, list[dict[str, Any]]]] = [
-            (_INSERT_RUN, [vars(run) for run in changes.runs]),
-            (_INSERT_JOB, new_jobs),
+            (_INSERT[runs], [vars(run) for run in changes.runs]),
+            (_INSERT[jobs], new_jobs),
             (_UPDATE_JOB, changed_jobs),
-            (_DELETE_BUILD, products),
-            (_INSERT_BUILD, products),
-            (_DELETE_CEILING, measured),
-            (_INSERT_CEILING, measured),
+            (_DELETE_EVICTED, [{"digest": digest} for digest in changes.evicted]),
+            *((each[table], rows) for table, rows in replaced.items() for each in (_DELETE, _INSERT)),
         ]
         with self._connection.begin():
             for statement, rows in writes:
@@ -94,13 +103,10 @@ class Store:
     def unfinished(self) -> Unfinished:
         """Return what a starting tracker must carry on with, in queue order."""
         open_runs = sa.select(jobs.c.run).where(jobs.c.status.is_(None))
-        waiting = sa.select(jobs).join(runs).where(jobs.c.status.is_(None))
+        waiting = sa.select(jobs, runs.c.user, runs.c.priority).join(runs).where(jobs.c.status.is_(None))
         counts = sa.select(jobs.c.run, sa.func.count()).where(jobs.c.run.in_(open_runs)).group_by(jobs.c.run)
         return Unfinished(
-            [
-                RunRecord(row.id, row.title, row.submitted, row.attached, row.fingerprint)
-                for row in self._read(sa.select(runs).where(runs.c.id.in_(open_runs)))
-            ],
+            [_run_of(row) for row in self._read(sa.select(runs).where(runs.c.id.in_(open_runs)))],
             {run: count for run, count in self._read(counts)},  # noqa: C416 (rows aren't pairs to mypy)
             [_record_of(row) for row in self._read(waiting.order_by(runs.c.sequence, jobs.c.position, jobs.c.copy))],
         )
@@ -108,8 +114,14 @@ class Store:
     def ceilings(self) -> list[Ceiling]:
         return [Ceiling(*row)._replace(probe=Probe(row.probe)) for row in self._read(sa.select(ceilings))]
 
-    def fingerprint(self, run: str) -> str | None:
-        return next((row.fingerprint for row in self._read(_FINGERPRINT, run=run)), None)
+    def tokens(self) -> dict[str, Token]:
+        return {row.digest: wire.from_bytes(Token, row.token) for row in self._read(sa.select(tokens))}
+
+    def quotas(self) -> list[Quota]:
+        return [wire.from_bytes(Quota, row.quota) for row in self._read(sa.select(quotas))]
+
+    def run(self, run: str) -> RunRecord | None:
+        return next(map(_run_of, self._read(_RUN, run=run)), None)
 
     def results(self, run: str) -> tuple[int, list[bytes]]:
         """Return how many jobs a run has, and the serialised results of those that have ended."""
@@ -123,19 +135,43 @@ class Store:
 
     def products(self, keys: Sequence[str]) -> list[list[Product]]:
         """Return the cache's entries for each key, newest first."""
-        return [[wire.from_bytes(Product, row.product) for row in self._read(_PRODUCTS, key=key)] for key in keys]
+        return [list(_readable_products(self._read(_PRODUCTS, key=key))) for key in keys]
 
-    def latest_runs(self, limit: int) -> list[RunSummary]:
-        latest = sa.select(runs).order_by(runs.c.sequence.desc()).limit(limit).subquery()
-        failed = sa.func.count(sa.case((jobs.c.status != Status.OK.value, 1)))
-        shown = (latest.c.id, latest.c.title, latest.c.submitted)
-        query = sa.select(*shown, sa.func.count(), sa.func.count(jobs.c.status), failed)
-        query = query.join(jobs, jobs.c.run == latest.c.id).group_by(*shown, latest.c.sequence)
+    def latest_runs(self, limit: int, user: str | None = None) -> list[RunSummary]:
+        chosen = sa.select(runs) if user is None else sa.select(runs).where(runs.c.user == user)
+        latest = chosen.order_by(runs.c.sequence.desc()).limit(limit).subquery()
+        counts = (
+            sa.func.count(),
+            sa.func.count(jobs.c.status),
+            sa.func.count(sa.case((jobs.c.status != Status.OK.value, 1))),
+        )
+        shown, owner = (latest.c.id, latest.c.title, latest.c.submitted), (latest.c.user, latest.c.priority)
+        query = sa.select(*shown, *counts, *owner).join(jobs, jobs.c.run == latest.c.id)
+        query = query.group_by(*shown, *owner, latest.c.sequence)
         return [RunSummary(*row) for row in self._read(query.order_by(latest.c.sequence.desc()))]
 
     def _read(self, query: sa.Executable, **parameters: object) -> Sequence[Any]:
         with self._connection.begin():
             return self._connection.execute(query, parameters).all()
+
+
+def _run_of(row: Any) -> RunRecord:
+    return RunRecord(row.id, row.title, row.submitted, row.attached, row.fingerprint, row.user, row.priority)
+
+
+def _build_row(key: str, product: Product) -> dict[str, object]:
+    described = {"product": wire.to_bytes(product), "binary": product.artifacts[0].digest}
+    return {"key": key, "compiler": product.compiler, "created": time.time(), **described}
+
+
+def _readable_products(rows: Sequence[Any]) -> Iterator[Product]:
+    """A damaged entry is a miss, and the next build replaces it."""
+    for row in rows:
+        with contextlib.suppress(wire.WireError, TypeError):
+            product = wire.from_bytes(Product, row.product)
+            digests = [each.digest for each in product.artifacts]
+            if digests and all(map(DIGEST.fullmatch, digests)) and row.binary in (None, digests[0]):
+                yield product
 
 
 def _key_of(record: JobRecord, prefix: str = "") -> dict[str, object]:
@@ -169,4 +205,5 @@ def _record_of(row: Any) -> JobRecord:
         Binding(row.backend, row.model) if row.backend else None,
         row.attempts,
         lease,
+        owner=Owner(row.user, row.priority),
     )

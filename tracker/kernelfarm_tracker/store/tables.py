@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = sa.MetaData()
 
@@ -16,6 +16,8 @@ runs = sa.Table(
     sa.Column("attached", sa.Boolean, nullable=False),
     # Tells a repeated submission from a clash of ids.
     sa.Column("fingerprint", sa.String, nullable=False),
+    sa.Column("user", sa.String, nullable=False, server_default="", index=True),
+    sa.Column("priority", sa.Integer, nullable=False, server_default="0"),
 )
 
 # Binary columns hold the protocol's messages, which stay readable because the protocol only grows.
@@ -43,6 +45,7 @@ builds = sa.Table(
     sa.Column("compiler", sa.String, primary_key=True),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("product", sa.LargeBinary, nullable=False),
+    sa.Column("binary", sa.String, index=True),  # its digest: the row goes when that is evicted
 )
 
 ceilings = sa.Table(
@@ -51,4 +54,18 @@ ceilings = sa.Table(
     *(sa.Column(name, sa.String, primary_key=True) for name in ("backend", "model", "driver", "probe")),
     sa.Column("work", sa.Double, nullable=False),
     sa.Column("billions_per_s", sa.Double, nullable=False),
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("digest", sa.String, primary_key=True),
+    sa.Column("token", sa.LargeBinary, nullable=False),
+)
+
+quotas = sa.Table(
+    "quotas",
+    metadata,
+    sa.Column("user", sa.String, primary_key=True),
+    sa.Column("quota", sa.LargeBinary, nullable=False),
 )

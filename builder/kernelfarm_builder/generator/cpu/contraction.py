@@ -72,7 +72,8 @@ class PackedProduct:
         with code.loop("i", 0, self._height) as i:
 
             def finish(j: Lanes) -> None:
-                of.finish(self._batch, self._top + i, j + self._first, self._sums[j.whole + i * self._tile_n])
+                total = self._sums[j.whole + i * self._tile_n] + of.first_term(self._batch, j + self._first)
+                of.finish(self._batch, self._top + i, j + self._first, total)
 
             in_vectors(code, wrap(0), self._width, [self._lanes], finish)
 

@@ -21,7 +21,7 @@ from kernelfarm_builder.generator.expressions import (
     round_up,
     wrap,
 )
-from kernelfarm_builder.generator.schedule import IDENTITIES, Body, Contraction, Schedule, Selection, Tiles
+from kernelfarm_builder.generator.schedule import IDENTITIES, STRETCH, Body, Contraction, Schedule, Selection, Tiles
 
 # The parameters that a parallel launch adds.
 TASK, TASKS = (Expr(Op.NAME, Kind.INT, detail=name) for name in ("task", "tasks"))
@@ -72,14 +72,18 @@ class CpuSchedule(Schedule):
 
     def reduce(self, op: Op, length: Expr, term: Callable[[Index], Expr]) -> Expr:
         code, identity = self.code, IDENTITIES[op]
-        totals = {width: code.variable("total", identity, like=Lanes(length, width)) for width in self._widths}
+        length, stretch = code.let("length", length), STRETCH * self._widths[0]
+        total = code.variable("total", identity)
+        with code.loop("first", 0, length, stretch) as first:
+            parts = {width: code.variable("part", identity, like=Lanes(first, width)) for width in self._widths}
 
-        def take(lanes: Lanes) -> None:
-            total = totals[lanes.width]
-            code.set(total, binary(op, total, vectors.only_those_of(lanes, term(lanes), identity)))
+            def take(lanes: Lanes) -> None:
+                part = parts[lanes.width]
+                code.set(part, binary(op, part, vectors.only_those_of(lanes, term(lanes), identity)))
 
-        vectors.in_vectors(code, wrap(0), code.let("length", length), self._widths, take)
-        return code.let("reduced", binary(op, *(vectors.across_lanes(op, total) for total in totals.values())))
+            vectors.in_vectors(code, first, code.let("end", minimum(first + stretch, length)), self._widths, take)
+            code.set(total, binary(op, total, binary(op, *(vectors.across_lanes(op, part) for part in parts.values()))))
+        return total
 
     def select(self, selection: Selection) -> None:
         select_with_heap(self.code, selection, self._unit.lanes * 2)

@@ -69,7 +69,10 @@ class TiledProduct:
         with code.when(element < of.batches * (of.m * of.n)):
             batch = code.let("batch", element // (of.m * of.n))
             i, j = code.let("i", element // of.n % of.m), code.let("j", element % of.n)
-            row, total = [code.let("row", each) for each in of.row(batch, i)], code.variable("total", 0.0)
+            row, total = (
+                [code.let("row", each) for each in of.row(batch, i)],
+                code.variable("total", of.first_term(batch, j)),
+            )
             with code.loop("k", 0, of.taps * of.depth) as k:
                 right = of.right(batch, j, k) if of.right_runs_along_k else of.right(batch, k, j)
                 code.set(total, fma(of.left(row, *self._split(k)), right, total))
@@ -97,7 +100,10 @@ class TiledProduct:
         i, j = code.let("i", thread // self._across * self._micro_m), code.let("j", thread % self._across)
         rows = [i + row for row in range(self._micro_m)]
         columns = [j + column * self._across for column in range(self._micro_n)]
-        sums = [[code.variable("sum", 0.0) for _ in columns] for _ in rows]
+        biases = [
+            code.variable("bias", of.first_term(self._batch, minimum(self._first + at, of.n - 1))) for at in columns
+        ]
+        sums = [[code.variable("sum", bias) for bias in biases] for _ in rows]
 
         begin = code.variable("begin", 0)
         fetched = [code.variable("fetched", copy.value) for copy in self._copies(begin)]

@@ -5,11 +5,12 @@ import functools
 from collections.abc import Callable, Iterator
 
 from kernelfarm.model.target import Target
+from kernelfarm.model.target_kinds import AMD_WAVEFRONTS
 from kernelfarm_builder.generator.code import Code
-from kernelfarm_builder.generator.expressions import Expr, Index, Kind, Op, Place, binary, cdiv, wrap
+from kernelfarm_builder.generator.expressions import Expr, Index, Kind, Op, Place, binary, cdiv, minimum, wrap
 from kernelfarm_builder.generator.gpu.contraction import TiledProduct
 from kernelfarm_builder.generator.gpu.selection import select_by_merging
-from kernelfarm_builder.generator.schedule import IDENTITIES, Body, Contraction, Schedule, Selection, Tiles
+from kernelfarm_builder.generator.schedule import IDENTITIES, STRETCH, Body, Contraction, Schedule, Selection, Tiles
 
 # Loads that a streaming thread has in flight, by default and at most.
 _STREAMED, _MOST_STREAMED = 4, 256
@@ -84,7 +85,14 @@ class GpuSchedule(Schedule):
     def reduce(self, op: Op, length: Expr, term: Callable[[Index], Expr]) -> Expr:
         code, combine = self.code, functools.partial(binary, op)
         total = code.variable("total", IDENTITIES[op])
-        self.along(length, lambda at: code.set(total, combine(total, term(at))))
+        with code.loop("first", 0, length, STRETCH * self.threads) as first:
+            part, end = (
+                code.variable("part", IDENTITIES[op]),
+                code.let("end", minimum(first + STRETCH * self.threads, length)),
+            )
+            with code.loop("at", first + self._thread, end, self.threads) as at:
+                code.set(part, combine(part, term(at)))
+            code.set(total, combine(total, part))
         warp = self._usable_warp()
         count = self.threads // warp
         partials = code.local("partials", count)
@@ -118,7 +126,9 @@ class GpuSchedule(Schedule):
     def _usable_warp(self) -> int:
         """Return 1 unless the block is of whole warps, whose threads can exchange values."""
         target, warp = self.target, self.warp
-        exchanges = target.kind in ("cuda", "rocm")
+        # An exchange reaches only as far as the chip's own warp, even where RDNA runs two of those as one.
+        own = {"cuda": 32, "rocm": AMD_WAVEFRONTS.get(target.text("mcpu").partition(":")[0], 64)}
+        exchanges = warp == own.get(target.kind)
         exchanges |= bool((target.limit("supported_subgroup_operations") or 0) & _SUBGROUP_ARITHMETIC)
         return warp if exchanges and self.threads % warp == 0 else 1
 

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 from kernelfarm.model.device import Device, DeviceKind
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Offer
-from kernelfarm_device_server.host_memory import host_memory_bytes
+from kernelfarm.worker.host import host_memory_bytes
 
 # The features that compilers use unasked. A hypervisor can hide any of them, whatever the CPU's
 # name promises, so the target says of each whether it is there.

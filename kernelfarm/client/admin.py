@@ -1,0 +1,66 @@
+"""Tokens and quotas, as a program manages them."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from kernelfarm.client.connection import Connection
+from kernelfarm.model.access import Quota, Token, TokenRole
+from kernelfarm.model.errors import UsageError, suggest
+from kernelfarm.transport import wire
+from kernelfarm.transport.address import Address
+from kernelfarm.transport.logins import login_line
+from kernelfarm.v1 import access_pb2
+
+
+class Invitation(NamedTuple):
+    token: Token
+    # The tracker can't tell it again.
+    secret: str
+    # The `kfarm login` command that stores it.
+    line: str
+
+    def __repr__(self) -> str:
+        return f"<Invitation {self.token}>"
+
+
+class Access:
+    """All but whoami() need an admin's token."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._stub = connection, connection.access
+
+    def whoami(self) -> Token:
+        return self._connection.decode(Token, self._ask(self._stub.WhoAmI, access_pb2.WhoAmIRequest()))
+
+    def create_token(
+        self, role: str, name: str | None = None, lifetime_s: float | None = None, url: str | None = None
+    ) -> Invitation:
+        """The line names `url`, or else the address that the tracker advertises, or else the one in use."""
+        if role not in list(TokenRole):
+            raise UsageError(f"there is no role '{role}'. {suggest(role, TokenRole)}")
+        number = wire.encode(Token("", TokenRole(role), "")).role
+        request = access_pb2.CreateTokenRequest(role=number, name=name, lifetime_s=lifetime_s)
+        made, own = self._ask(self._stub.CreateToken, request), self._connection.address
+        address = dataclasses.replace(Address.parse(url or made.url or str(own)), token=made.secret, ca=own.ca)
+        return Invitation(wire.decode(Token, made.token), made.secret, login_line(address))
+
+    def tokens(self) -> list[Token]:
+        listed = self._ask(self._stub.ListTokens, access_pb2.ListTokensRequest())
+        return [self._connection.decode(Token, each) for each in listed.tokens]
+
+    def revoke(self, token_id: str) -> Token:
+        return self._connection.decode(Token, self._ask(self._stub.RevokeToken, access_pb2.TokenId(id=token_id)))
+
+    def set_quota(
+        self, user: str, *, devices: int | None = None, jobs: int | None = None, priority: int | None = None
+    ) -> Quota:
+        """It replaces the user's last one. None means the farm's own limit."""
+        try:
+            request = wire.encode(quota := Quota(user, devices, jobs, priority))
+        except (TypeError, ValueError):
+            raise UsageError("a quota's amounts must be whole numbers, of a sensible size.") from None
+        self._ask(self._stub.SetQuota, request)
+        return quota
+
+    def _ask(self, method: Any, request: object) -> Any:
+        return self._connection.call(lambda: method(request))

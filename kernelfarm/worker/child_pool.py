@@ -1,0 +1,57 @@
+"""Children of one kind, kept ready."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Sequence
+
+from kernelfarm.worker.children import Child, ForkServer
+
+# Compilers, drivers and kernels all leak.
+USES_PER_CHILD = 500
+# Loading a compiler is slow, so users who take turns each keep theirs.
+_KEPT_FOR_OTHERS = 4
+
+
+class ChildPool:
+    """A child is used again while it is sound and the user is the same, and is replaced at once when it isn't sound."""
+
+    def __init__(
+        self,
+        forks: ForkServer,
+        hosted: str,
+        *arguments: object,
+        shared: Sequence[int] = (),
+        has_devices: bool = False,
+        keeps_cache: bool = False,
+    ) -> None:
+        self._spawn = functools.partial(forks.spawn, hosted, *arguments, shared=shared, has_devices=has_devices)
+        self._keeps_cache = keeps_cache
+        # One that shares memory with its successor would see the next user's data.
+        self._most_of_others = 0 if shared else _KEPT_FOR_OTHERS
+        self._idle: list[Child] = []
+
+    @contextlib.asynccontextmanager
+    async def borrow(self, user: str | None) -> AsyncIterator[Child]:
+        """With no user, it is for the worker's own work, and may then serve anyone."""
+        child = await self._take(user)
+        try:
+            child.take_output()
+            child.assign(user, keeps_cache=self._keeps_cache)
+            yield child
+        finally:
+            child.uses += 1
+            if child.sound and not child.busy and child.uses < USES_PER_CHILD:
+                self._idle.append(child)
+            else:
+                await child.kill()
+                self._idle.append(self._spawn())
+
+    async def _take(self, user: str | None) -> Child:
+        for child in reversed([child for child in self._idle if child.user in (user, None)]):
+            self._idle.remove(child)
+            if child.alive:
+                return child
+            child.close()
+        if len(self._idle) > self._most_of_others:
+            await self._idle.pop(0).kill()
+        return self._spawn()

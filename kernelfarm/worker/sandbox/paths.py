@@ -1,0 +1,75 @@
+"""The files that compilers, drivers and Python need, and that users' code may therefore read."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from kernelfarm.worker.sandbox.landlock import LIST, OWN, READ, USE
+from kernelfarm.worker.sandbox.policy import Policy
+
+Rules = list[tuple[str, int]]
+
+_SYSTEM = "/usr /lib /lib32 /lib64 /bin /sbin /opt /nix/store /sys /run/opengl-driver"
+_IN_ETC = "ld.so.cache ld.so.conf ld.so.conf.d ld.so.preload localtime os-release OpenCL vulkan glvnd drirc nvidia"
+# Not the rest of /proc, which has other processes' command lines.
+_IN_PROC = "cpuinfo meminfo stat loadavg version filesystems devices modules misc sys driver"
+_HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+_ACCELERATORS = ("nvidia", "nvhost", "nvmap", "nvgpu", "dri", "kfd", "dxg", "mali", "accel")
+# Each holds paths, with colons between them.
+_SEARCH_PATHS = (
+    "PATH LD_LIBRARY_PATH LD_PRELOAD CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH CONDA_PREFIX CUDA_HOME "
+    "CUDA_PATH ROCM_PATH HIP_PATH OCL_ICD_VENDORS OCL_ICD_FILENAMES VK_ICD_FILENAMES VK_DRIVER_FILES VK_LAYER_PATH "
+    "VK_LAYER_SETTINGS_PATH"
+)
+
+
+def common_rules(policy: Policy) -> Rules:
+    named = [part for name in _SEARCH_PATHS.split() for part in os.environ.get(name, "").split(":")]
+    readable = [*_SYSTEM.split(), *(f"/etc/{name}" for name in _IN_ETC.split()), *named, *_compilers_homes()]
+    readable += [sys.prefix, sys.base_prefix, *_importable()]
+    hidden = [Path(path).resolve() for path in policy.hidden]
+    # A prefix or a search path that is a whole home folder would give away all that is in it.
+    homes = {Path("/"), Path(os.environ.get("PYTHONUSERBASE", "/")).parent}
+    trees = {Path(path).resolve() for path in readable if path.startswith("/")} - homes
+    return [
+        *((path, READ) for path in _around(hidden, {*trees, *map(Path, policy.readable)})),
+        *((path, OWN) for path in _around(hidden, map(Path, policy.writable))),
+        *((path, LIST) for path in sys.path if path.startswith("/")),
+        *((f"/proc/{name}", READ) for name in _IN_PROC.split()),
+        *((path, USE) for path in _HARMLESS_DEVICES),
+    ]
+
+
+def device_rules() -> Rules:
+    """Found anew for each child, since a driver makes its device files when it is first used."""
+    return [(str(path), USE) for path in Path("/dev").iterdir() if path.name.startswith(_ACCELERATORS)]
+
+
+def _compilers_homes() -> Iterator[str]:
+    """A compiler finds its parts beside its bin folder."""
+    for command in (os.environ.get("CC") or "cc", os.environ.get("CXX") or "c++"):
+        for found in filter(None, map(shutil.which, shlex.split(command)[:2])):
+            home = Path(found).resolve().parent.parent
+            yield from (str(home / part) for part in ("bin", "lib", "lib64", "libexec", "include"))
+
+
+def _importable() -> Iterator[str]:
+    """Of a folder such as a checkout, only its modules: a tracker's data may be in there too."""
+    for folder in (Path(path) for path in sys.path if path.startswith("/")):
+        if folder.name.endswith("-packages") or not folder.is_dir() or folder.is_relative_to(sys.base_prefix):
+            yield str(folder)
+        else:
+            modules = (each for each in folder.iterdir() if each.suffix in (".py", ".so", ".libs", ".dist-info"))
+            yield from map(str, (*modules, *(marker.parent for marker in folder.glob("*/__init__.py"))))
+
+
+def _around(hidden: list[Path], trees: Iterable[Path]) -> Iterator[str]:
+    """Landlock can only allow. So a tree with something hidden in it is allowed piece by piece."""
+    for tree in trees:
+        if not any(each.is_relative_to(tree) for each in hidden):
+            yield str(tree)
+        elif tree not in hidden and os.access(tree, os.R_OK):
+            yield from _around(hidden, (each for each in tree.iterdir() if not each.is_symlink()))

@@ -1,0 +1,79 @@
+"""How a worker confines its children, as its operator has set that."""
+
+import errno
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelfarm.model.errors import UsageError
+from kernelfarm.worker.sandbox import landlock, seccomp
+
+LANDLOCK, SECCOMP, NONE = "landlock", "seccomp", "none"
+MODES = ("auto", "required", "off")
+
+# What compilers, loaders, numerical libraries and drivers read. Anything else may be somebody's secret.
+_PASSED = re.compile(
+    r"PATH|LANG|TZ|CC|CXX|CPATH|C(PLUS)?_INCLUDE_PATH|LIBRARY_PATH|COMPILER_PATH|CONDA_PREFIX|XDG_(DATA|CONFIG)_DIRS"
+    r"|KFARM_CUDA_BINDING|(LD_|LC_|GLIBC_|MALLOC_|GCC_|PYTHON|NPY_|OMP_|GOMP_|KMP_|MKL_|OPENBLAS_|CUDA|NVIDIA_|__NV|__GL"
+    r"|HIP|ROC|HSA_|AMD_|GPU_|OCL|OPENCL_|POCL_|PYOPENCL_|RUSTICL_|VK_|MESA_|LP_|GALLI|RADV_|ANV_|INTEL_|ZE_).*"
+)
+_SECRET = re.compile(r"TOKEN|SECRET|PASSW|KEY|CREDENTIAL")
+
+
+@dataclass(frozen=True)
+class Policy:
+    level: str
+    memory_bytes: int
+    processes: int
+    output_bytes: int
+    readable: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    # Never readable, even below a folder that is.
+    hidden: tuple[str, ...] = ()
+
+    def environment(self, own: Mapping[str, str]) -> dict[str, str]:
+        """Return what children get of the worker's environment."""
+        if self.level == NONE:
+            return {name: value for name, value in own.items() if not name.startswith("KFARM_TOKEN")}
+        wanted = (
+            name for name in own if name in self.variables or (_PASSED.fullmatch(name) and not _SECRET.search(name))
+        )
+        passed = {name: own[name] for name in wanted if not name.startswith("KFARM_TOKEN")}
+        # Children get another HOME, and must still find packages that were installed with pip's --user.
+        return {"PYTHONUSERBASE": os.path.expanduser("~/.local"), **passed}  # noqa: PTH111 (Path's raises with no home)
+
+
+class Quarters(NamedTuple):
+    """One child's own folders."""
+
+    home: str
+    # It can only read this one.
+    given: str
+    # For drivers' caches. It may outlive the child, but is only ever one user's.
+    cache: str
+    has_devices: bool
+    # It runs nothing of a user's, so it needs no sandbox.
+    trusted: bool
+
+
+def find_level(mode: str) -> str:
+    if mode not in MODES:
+        raise UsageError(f"--sandbox is {', '.join(MODES[:-1])} or {MODES[-1]}, not '{mode}'.")
+    offered = {LANDLOCK: landlock.version() > 0, SECCOMP: seccomp.is_available()} if mode != "off" else {}
+    if mode == "required" and not all(offered.values()):
+        lacking = "a kernel with Landlock, from 5.13 on" if not offered[LANDLOCK] else "libseccomp2"
+        raise UsageError(f"--sandbox required needs {lacking}, which this host lacks.")
+    return "+".join(name for name, present in offered.items() if present) or NONE
+
+
+def explain_denial(message: str, level: str) -> str:
+    """Return what to add to a failed task's message, if the sandbox may be its cause."""
+    if level == NONE or os.strerror(errno.EACCES) not in message:
+        return ""
+    return (
+        "\nThis ran in a sandbox, with no network and few files. To let it read a path, start the worker with "
+        "--allow-read, or set KFARM_ALLOW_READ for a private farm."
+    )

@@ -1,0 +1,1 @@
+"""Who may call the tracker, and what they may ask of it."""

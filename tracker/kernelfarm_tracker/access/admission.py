@@ -1,0 +1,64 @@
+"""Whether a run is within the farm's limits and its user's quota."""
+
+from collections.abc import Iterable, Sequence
+
+from grpc import StatusCode
+
+from kernelfarm.model.access import HIGHEST_PRIORITY, LOWEST_PRIORITY, Quota
+from kernelfarm.model.job import Job
+from kernelfarm.model.limits import LimitError, Limits
+from kernelfarm_tracker.access.keyring import Caller
+from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.engine import Engine
+from kernelfarm_tracker.scheduler import events
+
+_RAISE_IT = "or have the tracker's operator raise it."
+
+
+class Admission:
+    def __init__(self, engine: Engine, limits: Limits, quotas: Iterable[Quota]) -> None:
+        self._engine, self.limits = engine, limits
+        self.quotas = {quota.user: quota for quota in quotas}
+        self._tell_scheduler()
+
+    async def set_quota(self, quota: Quota) -> None:
+        self.quotas[quota.user] = self._engine.journal.changes.quotas[quota.user] = quota
+        self._tell_scheduler()
+        await self._engine.journal.durable()
+
+    def check_run(self, caller: Caller, count: int, priority: int) -> None:
+        """This needs no job to be decoded, so a run that is too large costs little."""
+        user, unfinished = caller.token.name, self._engine.scheduler.jobs.unfinished_by_user
+        quota = self.quotas.get(user, Quota(user))
+        if not LOWEST_PRIORITY <= priority <= HIGHEST_PRIORITY:
+            raise RefusalError(
+                StatusCode.INVALID_ARGUMENT, f"a priority is from {LOWEST_PRIORITY} to {HIGHEST_PRIORITY}."
+            )
+        highest = quota.priority if quota.priority is not None else HIGHEST_PRIORITY * caller.is_admin
+        if priority > highest:
+            problem = f"the quota of '{user}' allows a --priority up to {highest}. An admin can raise that."
+            raise RefusalError(StatusCode.PERMISSION_DENIED, problem)
+        self.limits.require("sweep_points", count, "there are", f"Split the run, {_RAISE_IT}")
+        remedy = f"Wait for some to end, {_RAISE_IT}"
+        self.limits.require("queue_jobs", unfinished.total() + count, "there would be", remedy)
+        if quota.jobs is None:
+            self.limits.require("user_jobs", unfinished[user] + count, "there would be", remedy)
+        elif unfinished[user] + count > quota.jobs:
+            amounts = f"{unfinished[user] + count} unfinished jobs, and the quota of jobs is {quota.jobs}"
+            raise LimitError(f"'{user}' would have {amounts}. {remedy}")
+
+    def check_jobs(self, jobs: Sequence[Job]) -> None:
+        """Their blobs are in the store."""
+        require, size_of = self.limits.require, self._engine.blobs.size_of
+        for job in jobs:
+            buffer_bytes = sum(buffer.size_bytes for buffer in job.buffers)
+            seconds = max(job.policy.timeout_s, job.policy.build_timeout_s)
+            require("buffer_bytes", buffer_bytes, f"'{job.name[:80]}' has", f"Use smaller sizes, {_RAISE_IT}")
+            require("timeout_s", seconds, f"'{job.name[:80]}' asks for", f"Lower its timeout, {_RAISE_IT}")
+        for source in {source for job in jobs for program in job.programs for source in program.sources}:
+            size = sum(size_of(file.digest) for file in source.files)
+            require("source_bytes", size, f"{source.path[:200]} has", f"Make it smaller, {_RAISE_IT}")
+
+    def _tell_scheduler(self) -> None:
+        by_user = {user: quota.devices for user, quota in self.quotas.items() if quota.devices is not None}
+        self._engine.apply(events.QuotasSet(self.limits.user_devices, by_user))

@@ -1,0 +1,114 @@
+"""What every call passes before its request is even read: release, token, role and rate."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import grpc
+from grpc import StatusCode
+
+from kernelfarm.model.access import Token, TokenRole
+from kernelfarm.model.limits import LimitError
+from kernelfarm.transport import metadata
+from kernelfarm_tracker.access.keyring import Caller, Keyring, why_dead
+from kernelfarm_tracker.access.refusal import RefusalError
+
+CALLER = ContextVar[Caller]("caller")
+
+_WORKERS = (TokenRole.DEVICE, TokenRole.BUILDER)
+# By service, or by call. An admin may make any call, and is the only one who may make a call that isn't here.
+_ROLES: dict[str, tuple[TokenRole, ...]] = {
+    "Farm": (TokenRole.USER,),
+    "Workers": _WORKERS,
+    "Blobs": (TokenRole.USER, *_WORKERS),
+    "Access/WhoAmI": (TokenRole.USER, *_WORKERS),
+}
+# A user can save up this many seconds' worth of calls.
+_BURST_S = 2.0
+_MOST_REMEMBERED = 4096
+
+
+class Guard(grpc.aio.ServerInterceptor):
+    """With no keyring, everyone is an admin, and goes by the name that they give."""
+
+    def __init__(self, keyring: Keyring | None, requests_per_s: int) -> None:
+        self._keyring, self._rate = keyring, requests_per_s
+        # For each user, when the calls that they have made will be paid for.
+        self._paid_until: dict[str, float] = {}
+
+    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
+        try:
+            caller = self._admit(handler_call_details.method, dict(handler_call_details.invocation_metadata or ()))
+        except RefusalError as refusal:
+            return _refusing(refusal)
+        if (handler := await continuation(handler_call_details)) is None:
+            return None
+        kind = "_".join(
+            "stream" if each else "unary" for each in (handler.request_streaming, handler.response_streaming)
+        )
+        behaviour = getattr(handler, kind)
+
+        async def answer(request: Any, context: Any) -> Any:
+            async with self._serving(caller, context):
+                return await behaviour(request, context)
+
+        async def stream(request: Any, context: Any) -> AsyncIterator[Any]:
+            async with self._serving(caller, context), contextlib.aclosing(behaviour(request, context)) as messages:
+                async for message in messages:
+                    yield message
+
+        return handler._replace(**{kind: stream if handler.response_streaming else answer})
+
+    def _admit(self, method: str, sent: Mapping[str, str | bytes]) -> Caller:
+        release, mismatch = metadata.read_release(sent)
+        if mismatch:
+            raise RefusalError(StatusCode.FAILED_PRECONDITION, mismatch)
+        if self._keyring:
+            token = self._keyring.identify(metadata.read_secret(sent))
+        else:
+            token = Token("", TokenRole.ADMIN, metadata.read_user(sent))
+        call = method.removeprefix("/kernelfarm.v1.")
+        allowed = (*(_ROLES.get(call) or _ROLES.get(call.partition("/")[0], ())), TokenRole.ADMIN)
+        if token.role not in allowed:
+            problem = f"a token of the role {token.role} can't call {call[:80]}. That needs {' or '.join(allowed)}."
+            raise RefusalError(StatusCode.PERMISSION_DENIED, problem)
+        if token.role not in _WORKERS:  # their calls follow from jobs that have been admitted
+            self._count_call(token.name)
+        return Caller(token, release)
+
+    def _count_call(self, user: str) -> None:
+        now = time.monotonic()
+        paid_until = max(self._paid_until.get(user, now), now) + 1 / max(self._rate, 1)
+        if paid_until > now + _BURST_S:
+            problem = (
+                f"'{user}' is calling too often: the limit requests_per_s is {self._rate}. Send more jobs in each run."
+            )
+            raise RefusalError(StatusCode.RESOURCE_EXHAUSTED, problem)
+        if len(self._paid_until) > _MOST_REMEMBERED:
+            self._paid_until = {name: until for name, until in self._paid_until.items() if until > now}
+        self._paid_until[user] = paid_until
+
+    @contextlib.asynccontextmanager
+    async def _serving(self, caller: Caller, context: Any) -> AsyncIterator[None]:
+        CALLER.set(caller)
+        try:
+            with self._keyring.calling(caller) if self._keyring else contextlib.nullcontext():
+                yield
+        except RefusalError as refusal:
+            await context.abort(refusal.code, str(refusal))
+        except LimitError as error:
+            await context.abort(StatusCode.RESOURCE_EXHAUSTED, str(error))
+        except asyncio.CancelledError:
+            if not caller.cut_off:
+                raise
+            await context.abort(StatusCode.UNAUTHENTICATED, str(why_dead(caller.token)))
+
+
+def _refusing(refusal: RefusalError) -> Any:
+    async def refuse(requests: object, context: Any) -> None:
+        await context.abort(refusal.code, str(refusal))
+
+    return grpc.stream_stream_rpc_method_handler(refuse)  # of this kind so that no request is read

@@ -1,0 +1,113 @@
+"""The tokens. Only their digests are kept: a secret has 256 random bits, so no slower hash is needed."""
+
+import asyncio
+import contextlib
+import dataclasses
+import hashlib
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from grpc import StatusCode
+
+from kernelfarm.model.access import Token, TokenRole
+from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.journal import Journal
+
+_PREFIX = "kfarm_"
+_EXPIRY_CHECK_S = 0.5
+
+
+@dataclass(slots=True, eq=False)
+class Caller:
+    token: Token
+    release: str = ""
+    # Set once its token has expired or been revoked.
+    cut_off: bool = False
+
+    @property
+    def is_admin(self) -> bool:
+        return self.token.role == TokenRole.ADMIN
+
+
+def new_token(role: TokenRole, name: str = "", lifetime_s: float | None = None) -> tuple[Token, str]:
+    """Return a token and its secret, which begins with its id so that a leaked one can be revoked."""
+    token_id, now = secrets.token_hex(4), time.time()
+    token = Token(token_id, role, name or f"{role}-{token_id}", now, lifetime_s and now + lifetime_s)
+    return token, f"{_PREFIX}{token_id}_{secrets.token_hex(32)}"
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def why_dead(token: Token) -> RefusalError:
+    ended = "been revoked" if token.revoked else "expired"
+    return RefusalError(StatusCode.UNAUTHENTICATED, f"the token {token.id} has {ended}. Ask an admin for a new one.")
+
+
+class Keyring:
+    def __init__(self, journal: Journal, by_digest: dict[str, Token]) -> None:
+        self._journal, self._by_digest = journal, by_digest
+        self._calls: dict[Caller, asyncio.Task[object]] = {}
+
+    @property
+    def tokens(self) -> list[Token]:
+        return sorted(self._by_digest.values(), key=lambda token: token.created)
+
+    def identify(self, secret: str) -> Token:
+        if not secret:
+            problem = "it needs a token. Run the `kfarm login` line from `kfarm token create`, or set KFARM_TOKEN."
+            raise RefusalError(StatusCode.UNAUTHENTICATED, problem)
+        if (token := self._by_digest.get(_digest(secret))) is None:
+            raise RefusalError(StatusCode.UNAUTHENTICATED, "that token is not one of this tracker's.")
+        if not token.is_live(time.time()):
+            raise why_dead(token)
+        return token
+
+    async def add(self, token: Token, secret: str) -> None:
+        self._by_digest[_digest(secret)] = self._journal.changes.tokens[_digest(secret)] = token
+        await self._journal.durable()
+
+    def lend(self, role: TokenRole) -> str:
+        """Return the secret of a token that lasts only as long as this process."""
+        token, secret = new_token(role, f"own-{role}")
+        self._by_digest[_digest(secret)] = token
+        return secret
+
+    async def revoke(self, token_id: str) -> Token:
+        digest = next((digest for digest, token in self._by_digest.items() if token.id == token_id), None)
+        if digest is None:
+            # The text isn't quoted, in case it is a secret.
+            raise RefusalError(StatusCode.NOT_FOUND, "there is no token with that id. `kfarm token list` shows them.")
+        revoked = dataclasses.replace(self._by_digest[digest], revoked=True)
+        self._by_digest[digest] = self._journal.changes.tokens[digest] = revoked
+        for caller in self._calls:
+            if caller.token.id == token_id:
+                caller.token = revoked
+        self._end_dead_calls(sparing=asyncio.current_task())
+        await self._journal.durable()
+        return revoked
+
+    @contextlib.contextmanager
+    def calling(self, caller: Caller) -> Iterator[None]:
+        """While this is held, the end of the caller's token cancels the current task."""
+        if task := asyncio.current_task():
+            self._calls[caller] = task
+        try:
+            yield
+        finally:
+            self._calls.pop(caller, None)
+
+    async def watch_expiry(self) -> None:
+        while True:
+            await asyncio.sleep(_EXPIRY_CHECK_S)
+            self._end_dead_calls()
+
+    def _end_dead_calls(self, sparing: object = None) -> None:
+        now = time.time()
+        for caller, task in self._calls.items():
+            if not (caller.token.is_live(now) or caller.cut_off or task is sparing):
+                caller.cut_off = True
+                task.cancel()

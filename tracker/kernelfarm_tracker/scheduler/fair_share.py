@@ -1,0 +1,73 @@
+"""Who has had more than their share of each device: start-time fair queueing, among users and within each."""
+
+from dataclasses import dataclass, field
+
+from kernelfarm_tracker.scheduler.jobs import JobState
+
+Units = tuple[str, ...]
+
+# No lease is free, even one that ends within a reading of the clock.
+_LEAST_CHARGE_S = 1e-3
+
+
+class _Debts(dict[str, float]):
+    """Device-seconds that each has had beyond the others. A newcomer owes nothing, and so goes next."""
+
+    def pay(self, seconds: float) -> None:
+        for name, debt in list(self.items()):
+            if debt > seconds:
+                self[name] = debt - seconds
+            else:
+                del self[name]
+
+
+@dataclass(slots=True)
+class _Account:
+    users: _Debts = field(default_factory=_Debts)
+    runs: dict[str, _Debts] = field(default_factory=dict)
+    # Time that the device stands idle pays debts off too. None while it is leased.
+    idle_since: float | None = None
+
+    def idle_s(self, now: float) -> float:
+        return 0.0 if self.idle_since is None else now - self.idle_since
+
+
+class FairShare:
+    """Each device has its own account, so that using one costs a user nothing in the line for another."""
+
+    def __init__(self) -> None:
+        self._accounts: dict[Units, _Account] = {}
+
+    def debts(self, units: Units, job: JobState, now: float) -> tuple[float, float]:
+        """Return what the job's user owes the other users, and what its run owes that user's other runs."""
+        if (account := self._accounts.get(units)) is None:
+            return 0.0, 0.0
+        user, idle_s = job.owner.user, account.idle_s(now)
+        own = account.runs[user].get(job.run, 0.0) if user in account.runs else 0.0
+        return max(account.users.get(user, 0.0) - idle_s, 0.0), max(own - idle_s, 0.0)
+
+    def begin(self, units: Units, job: JobState, now: float) -> None:
+        """Whoever is served sets the level that the others are measured from."""
+        account, user = self._accounts.setdefault(units, _Account()), job.owner.user
+        idle_s, account.idle_since = account.idle_s(now), None
+        account.users.pay(max(account.users.get(user, 0.0), idle_s))
+        for name, runs in list(account.runs.items()):
+            runs.pay(max(runs.get(job.run, 0.0), idle_s) if name == user else idle_s)
+            if not runs:
+                del account.runs[name]
+
+    def end(self, units: Units, job: JobState, seconds: float, now: float, *, was_last: bool) -> None:
+        account, user, seconds = self._accounts[units], job.owner.user, max(seconds, _LEAST_CHARGE_S)
+        account.idle_since = now
+        account.users[user] = account.users.get(user, 0.0) + seconds
+        runs = account.runs.setdefault(user, _Debts())
+        runs[job.run] = runs.get(job.run, 0.0) + seconds
+        if was_last:  # or a stream of new runs, each owing nothing, would keep an old one waiting for ever
+            runs.pay(runs.pop(job.run) / max(len(runs), 1))
+
+    def keep_only(self, devices: set[Units]) -> None:
+        self._accounts = {
+            units: account
+            for units, account in self._accounts.items()
+            if units in devices or account.idle_since is None
+        }

@@ -1,0 +1,66 @@
+"""The Access service."""
+
+import math
+import re
+from typing import Any
+
+from grpc import StatusCode
+
+from kernelfarm.model.access import HIGHEST_PRIORITY, LOWEST_PRIORITY, Quota, Token
+from kernelfarm.transport import wire
+from kernelfarm.v1 import access_pb2, access_pb2_grpc
+from kernelfarm_tracker.access.admission import Admission
+from kernelfarm_tracker.access.guard import CALLER
+from kernelfarm_tracker.access.keyring import Keyring, new_token
+from kernelfarm_tracker.access.refusal import RefusalError
+
+_NAME = re.compile(r"[\w.@-]{1,64}")
+
+
+class AccessService(access_pb2_grpc.AccessServicer):
+    def __init__(self, keyring: Keyring | None, admission: Admission, advertised: str | None) -> None:
+        self._keyring, self._admission, self._advertised = keyring, admission, advertised
+
+    async def WhoAmI(self, request: access_pb2.WhoAmIRequest, context: Any) -> Any:
+        return wire.encode(CALLER.get().token)
+
+    async def CreateToken(self, request: access_pb2.CreateTokenRequest, context: Any) -> access_pb2.NewToken:
+        lifetime_s = request.lifetime_s if request.HasField("lifetime_s") else None
+        _require(lifetime_s is None or 0 < lifetime_s < math.inf, "a token's lifetime must be above 0.")
+        if request.name:
+            _require_name(request.name)
+        try:
+            role = wire.decode(Token, access_pb2.Token(role=request.role)).role
+        except wire.WireError:
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, "a token needs a role that this tracker knows.") from None
+        token, secret = new_token(role, request.name, lifetime_s)
+        await self._tokens().add(token, secret)
+        return access_pb2.NewToken(token=wire.encode(token), secret=secret, url=self._advertised)
+
+    async def ListTokens(self, request: access_pb2.ListTokensRequest, context: Any) -> access_pb2.Tokens:
+        return access_pb2.Tokens(tokens=map(wire.encode, self._tokens().tokens))
+
+    async def RevokeToken(self, request: access_pb2.TokenId, context: Any) -> Any:
+        return wire.encode(await self._tokens().revoke(request.id))
+
+    async def SetQuota(self, request: access_pb2.Quota, context: Any) -> access_pb2.Quota:
+        _require_name(request.user)
+        _require(min(request.devices, request.jobs) >= 0, "a quota of devices or jobs must be 0 or more.")
+        in_range = LOWEST_PRIORITY <= request.priority <= HIGHEST_PRIORITY
+        _require(in_range, f"a priority is from {LOWEST_PRIORITY} to {HIGHEST_PRIORITY}.")
+        await self._admission.set_quota(wire.decode(Quota, request))
+        return request
+
+    def _tokens(self) -> Keyring:
+        if self._keyring is None:
+            raise RefusalError(StatusCode.FAILED_PRECONDITION, "it has no tokens. Start a tracker without --insecure.")
+        return self._keyring
+
+
+def _require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise RefusalError(StatusCode.INVALID_ARGUMENT, complaint)
+
+
+def _require_name(name: str) -> None:
+    _require(bool(_NAME.fullmatch(name)), "a user's name is 1 to 64 letters, digits, and any of . - _ @")

@@ -1,0 +1,91 @@
+"""Blobs on their way in. What has arrived outlives a broken stream and a restart, so an upload can go on."""
+
+import asyncio
+import hashlib
+import os
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from grpc import StatusCode
+
+from kernelfarm.transport.blob_folder import DigestError, sync_folder
+from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.blob_store import UPLOADS, BlobStore
+
+
+class Upload:
+    """One user's copy of one blob. Several streams may feed it at once, such as a dead one and its successor."""
+
+    def __init__(self, store: BlobStore, name: str, digest: str) -> None:
+        self._store, self._name, self._digest = store, name, digest
+        self._path = store.root / name
+        self._turn = asyncio.Lock()
+        self._hash, self._hashed_bytes = hashlib.sha256(), 0
+
+    async def append(self, offset: int, data: bytes, *, last: bool) -> None:
+        # Shielded, so that a stream that is cut can't leave a thread writing while the next one has the lock.
+        task = asyncio.ensure_future(self._append(offset, data, last))
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        await asyncio.shield(task)
+
+    async def _append(self, offset: int, data: bytes, last: bool) -> None:
+        async with self._turn:
+            if self._digest in self._store:
+                return
+            held, end = _size_of(self._path), offset + len(data)
+            if not 0 <= offset <= held:
+                raise RefusalError(StatusCode.ABORTED, f"the tracker has {held} bytes of {self._digest}, not {offset}")
+            self._store.make_room(max(end - held, 0), end)
+            self._store.record(self._name, max(end, held))
+            try:
+                await asyncio.to_thread(self._write, held, data[held - offset :], last)
+            except (OSError, DigestError):
+                self._hash, self._hashed_bytes = hashlib.sha256(), 0
+                self._store.discard(self._name)
+                raise
+            if last:
+                self._store.discard(self._name)
+                self._store.record(self._digest, self._hashed_bytes)
+
+    def _write(self, held: int, data: bytes, last: bool) -> None:
+        with self._path.open("a+b") as file:
+            if held != self._hashed_bytes:  # it is left from earlier
+                file.seek(0)
+                self._hash = hashlib.file_digest(file, "sha256")
+            file.write(data)
+            file.flush()
+            self._hash.update(data)
+            self._hashed_bytes = held + len(data)
+            if not last:
+                return
+            if self._hash.hexdigest() != self._digest:
+                raise DigestError(f"the bytes sent as {self._digest} have the digest {self._hash.hexdigest()}")
+            os.fsync(file.fileno())
+        self._path.replace(self._store.path(self._digest))
+        sync_folder(self._store.root)
+
+
+class Uploads:
+    def __init__(self, store: BlobStore) -> None:
+        self._store = store
+        # An upload stays here as long as a stream, or a write that outlives one, refers to it.
+        self._open = WeakValueDictionary[str, Upload]()
+        store.keepers.append(self._open.keys)
+
+    def received(self, user: str, digest: str) -> int:
+        return _size_of(self._store.root / self._name(user, digest))
+
+    def of(self, user: str, digest: str) -> Upload:
+        name = self._name(user, digest)
+        return self._open.setdefault(name, Upload(self._store, name, digest))
+
+    def _name(self, user: str, digest: str) -> str:
+        """Each user has their own, so that nobody can spoil another's."""
+        return f"{UPLOADS}/{self._store.path(digest).name}-{hashlib.sha256(user.encode()).hexdigest()[:16]}"
+
+
+def _size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
