@@ -139,9 +139,8 @@ def main() -> None:
         faults = find_faults(results, options.jobs, farms[0], Path(folder, "data/tracker.sqlite"))
         faults["tracebacks in logs"] = sum(each.log.read_text().count("Traceback") for each in services.values())
 
-    print(
-        f"{options.jobs} jobs in {time.monotonic() - began:.0f} s; {sum(r.attempts > 1 for r in results)} were tried again"
-    )
+    retried = sum(result.attempts > 1 for result in results)
+    print(f"{options.jobs} jobs in {time.monotonic() - began:.0f} s, of which {retried} were tried again")
     print(f"{kills.total()} stops: {', '.join(f'{count} {kind}' for kind, count in sorted(kills.items()))}")
     print(*(f"{name}: {count}" for name, count in faults.items()), sep="\n")
     grew = False

@@ -113,7 +113,7 @@ class Connection:
             return FarmError(f"{self.address} doesn't know this call of release {__version__}. Upgrade the tracker.")
         if error.code() not in TRANSIENT:
             return FarmError(f"{self.address} refuses: {details}")
-        return UnreachableError(explain_unreachable(self.address, error))
+        return UnreachableError(explain_unreachable(self.address, error, was_reached=self._has_answered))
 
 
 def _read_patience() -> float:

@@ -90,12 +90,14 @@ def _is_a_trackers_own(ca: str | None) -> bool:
     return OWN_CA_NAME.encode() in base64.b64decode("".join(ca.strip().splitlines()[1:-1]))
 
 
-def explain_unreachable(address: Address, error: grpc.RpcError) -> str:
+def explain_unreachable(address: Address, error: grpc.RpcError, *, was_reached: bool) -> str:
     cause = (error.details() or error.code().name).rpartition("last error: ")[2].removeprefix("UNKNOWN: ")
-    if not address.tls:
+    if was_reached:
+        hint = ""
+    elif not address.tls:
         hint = "Is the tracker running? Unless it has --insecure or --no-tls, write grpcs://."
     elif address.ca:
         hint = "Is the tracker running, and is the CA still its own?"
     else:
         hint = "A tracker with a CA of its own needs `kfarm login` or --ca. For one with --insecure, write grpc://."
-    return f"can't reach {address} ({cause}). {hint}"
+    return f"can't reach {address} ({cause}). {hint}".strip()

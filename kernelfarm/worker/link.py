@@ -106,7 +106,10 @@ class TrackerLink:
                         f"{self._address} is no tracker, or too old for {__version__}. Upgrade it."
                     ) from None
                 if not self._leaving and (self._connected or not announced):
-                    log.warning("%s This worker will keep trying.", explain_unreachable(self._address, error))
+                    log.warning(
+                        "%s This worker will keep trying.",
+                        explain_unreachable(self._address, error, was_reached=self._connected),
+                    )
                     announced = True
             self._connected = False
             if not self._leaving:

@@ -1,6 +1,7 @@
 """Whose turn it is, through the real scheduler."""
 
 import dataclasses
+import itertools
 from collections import Counter
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from kernelfarm.model.tasks import BuildTask, JobTask
 from kernelfarm_tracker.scheduler import events, views
 from kernelfarm_tracker.scheduler.core import WORKER_PATIENCE_S
+from kernelfarm_tracker.scheduler.fair_share import TURN_S
 from kernelfarm_tracker.scheduler.leases import AGING_S
 from tests.support.jobs import builder, job, offer, server
 from tests.support.simulation import Simulation
@@ -44,7 +46,7 @@ def test_a_single_job_behind_200_starts_next_whoever_sent_it(user, devices):
     submit(farm, 200, user="ada")
     serve(farm, 7)
     submit(farm, 1, user=user)
-    assert [(each.job, each.place) for each in views.pending(farm.scheduler, 50) if each.place][0] == ("r2-1", 1)
+    assert next((each.job, each.place) for each in views.pending(farm.scheduler, 50) if each.place) == ("r2-1", 1)
     serve(farm, 1)
     assert "r2-1" in farm.running()
 
@@ -71,6 +73,16 @@ def test_users_get_equal_seconds_however_long_their_jobs_and_however_many_their_
     assert max(seconds) - min(seconds) <= 5
     shares = Counter(runs(task for task in served if task.user == "cy")).values()
     assert (len(shares), max(shares) - min(shares) <= 1) == (4, True)
+
+
+def test_users_of_short_jobs_take_long_turns_and_a_newcomer_still_goes_next():
+    farm = farm_of()
+    for user in ("ada", "bob"):
+        submit(farm, 500, user=user)
+    users = [task.user for task in serve(farm, 400, lambda _: TURN_S / 49.5)]
+    assert [len(list(turn)) for _, turn in itertools.groupby(users)][1:-1] == [50] * 7
+    submit(farm, 1, user="cy")
+    assert serve(farm, 2, lambda _: 0.01)[1].user == "cy"
 
 
 def test_leaving_the_line_between_long_jobs_does_not_clear_a_debt():

@@ -8,6 +8,10 @@ Units = tuple[str, ...]
 
 # No lease is free, even one that ends within a reading of the clock.
 _LEAST_CHARGE_S = 1e-3
+# A change of user costs new processes and a new driver context, so a user keeps the device for this long,
+# unless someone who owes nothing is waiting.
+TURN_S = 2.0
+_NEXT_TO_NOTHING_S = 1e-9
 
 
 class _Debts(dict[str, float]):
@@ -27,6 +31,12 @@ class _Account:
     runs: dict[str, _Debts] = field(default_factory=dict)
     # Time that the device stands idle pays debts off too. None while it is leased.
     idle_since: float | None = None
+    # Whose turn it is, and since when.
+    user: str | None = None
+    turn_began: float = 0.0
+
+    def is_turn_of(self, user: str, now: float) -> bool:
+        return user == self.user and now < self.turn_began + TURN_S
 
     def idle_s(self, now: float) -> float:
         return 0.0 if self.idle_since is None else now - self.idle_since
@@ -44,13 +54,18 @@ class FairShare:
             return 0.0, 0.0
         user, idle_s = job.owner.user, account.idle_s(now)
         own = account.runs[user].get(job.run, 0.0) if user in account.runs else 0.0
-        return max(account.users.get(user, 0.0) - idle_s, 0.0), max(own - idle_s, 0.0)
+        owed = max(account.users.get(user, 0.0) - idle_s, 0.0)
+        return min(owed, _NEXT_TO_NOTHING_S) if account.is_turn_of(user, now) else owed, max(own - idle_s, 0.0)
 
     def begin(self, units: Units, job: JobState, now: float) -> None:
-        """Whoever is served sets the level that the others are measured from."""
+        """Whoever begins a turn sets the level that the others are measured from."""
         account, user = self._accounts.setdefault(units, _Account()), job.owner.user
         idle_s, account.idle_since = account.idle_s(now), None
-        account.users.pay(max(account.users.get(user, 0.0), idle_s))
+        if account.is_turn_of(user, now):
+            account.users.pay(idle_s)
+        else:
+            account.users.pay(max(account.users.get(user, 0.0), idle_s))
+            account.user, account.turn_began = user, now
         for name, runs in list(account.runs.items()):
             runs.pay(max(runs.get(job.run, 0.0), idle_s) if name == user else idle_s)
             if not runs:
