@@ -1,4 +1,4 @@
-"""The checks that need an NVIDIA GPU: `pytest -m gpu -s`. The last also needs torch and triton."""
+"""The checks that need an NVIDIA GPU: `pytest -m gpu -s -n0`. The last also needs torch and triton."""
 
 from pathlib import Path
 
