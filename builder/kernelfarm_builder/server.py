@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernelfarm.model.tasks import BUILDER, WorkerInfo
@@ -29,5 +30,9 @@ async def serve(settings: WorkerSettings, draining: asyncio.Event, slots: int | 
         await TrackerLink(settings, info, functools.partial(builds.build, workshop, pool)).serve(draining)
 
 
-async def serve_private(address: Address, folder: Path, name: str | None = "local") -> None:
-    await serve(WorkerSettings.of(address, name=name, work_dir=folder / "work", hidden=[folder]), asyncio.Event())
+async def serve_private(
+    address: Address, folder: Path, name: str | None = "local", secrets: Sequence[Path] = ()
+) -> None:
+    await serve(
+        WorkerSettings.of(address, name=name, work_dir=folder / "work", hidden=[folder, *secrets]), asyncio.Event()
+    )

@@ -64,6 +64,8 @@ class Health:
                 async with asyncio.timeout(min(retry_s, self._every_s) if self.problem else self._every_s):
                     await self._news.wait()
             except TimeoutError:
-                with contextlib.suppress(OSError):  # a full disk is not the device's fault
+                try:
                     await self.lock_and_examine()
+                except Exception as error:  # such as a full disk, which is not the device's fault
+                    log.error("the canary of %s couldn't be run: %r", self.offer.device.id, error)
             retry_s = min(2 * retry_s, self._every_s) if self.problem and not self._news.is_set() else _FIRST_RETRY_S

@@ -101,5 +101,9 @@ def _describe(found: Sequence[WorkerInfo], healths: Sequence[Health], build_slot
     )
 
 
-async def serve_private(address: Address, folder: Path, name: str | None = "local") -> None:
-    await serve(WorkerSettings.of(address, name=name, work_dir=folder / "work", hidden=[folder]), asyncio.Event())
+async def serve_private(
+    address: Address, folder: Path, name: str | None = "local", secrets: Sequence[Path] = ()
+) -> None:
+    await serve(
+        WorkerSettings.of(address, name=name, work_dir=folder / "work", hidden=[folder, *secrets]), asyncio.Event()
+    )

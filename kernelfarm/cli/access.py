@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +12,7 @@ from typer import Argument, Option
 
 from kernelfarm.cli import options as opt
 from kernelfarm.cli.running import open_farm, print_json
-from kernelfarm.model.access import Token, TokenRole
+from kernelfarm.model.access import Quota, Token, TokenRole
 from kernelfarm.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -125,19 +126,26 @@ def quota(
     devices: Annotated[int | None, Option(min=0, metavar="N", help="Devices held at once.")] = None,
     jobs: Annotated[int | None, Option(min=0, metavar="N", help="Unfinished jobs.")] = None,
     priority: Annotated[int | None, Option(metavar="N", help="The highest --priority allowed. Default: 0.")] = None,
+    reset: Annotated[bool, Option("--reset", help="Drop the amounts that aren't given.")] = False,
     data: Data = None,
     tracker: opt.Tracker = None,
     ca: opt.Ca = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Replace a user's quota. What is left out goes back to the farm's own limit."""
+    """Show or change a user's quota. Where it has no amount, the farm's own limit holds."""
+    given = {"devices": devices, "jobs": jobs, "priority": priority}
     with _open_as_admin(data, tracker, ca) as farm:
-        made = farm.access.set_quota(user, devices=devices, jobs=jobs, priority=priority)
+        made = next((each for each in farm.status(jobs=1).quotas if each.user == user and not reset), Quota(user))
+        if reset or any(value is not None for value in given.values()):
+            amounts = {name: getattr(made, name) if value is None else value for name, value in given.items()}
+            made = farm.access.set_quota(user, **amounts)
+            if farm.address.token and user not in (each.name for each in farm.access.tokens()):
+                print(f"kfarm: warning: no token has the name '{user}'.", file=sys.stderr)
     if as_json:
         print_json(dataclasses.asdict(made))
     else:
-        amounts = [f"{name}={value}" for name, value in dataclasses.asdict(made).items() if isinstance(value, int)]
-        print(f"The quota of {user} is now: {' '.join(amounts) or 'the usual limits'}.")
+        shown = [f"{name}={value}" for name, value in dataclasses.asdict(made).items() if isinstance(value, int)]
+        print(f"The quota of {user} is: {' '.join(shown) or 'the usual limits'}.")
 
 
 def limits(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
@@ -172,20 +180,20 @@ def _open_as_admin(data: Path | None, tracker: str | None, ca: str | None) -> "F
         return Farm(
             dataclasses.replace(logins.Contact.load(data).local_address, token=secret or logins.given_token(None))
         )
-    address = logins.find_tracker(tracker, [TokenRole.ADMIN], ca=ca)
-    if not (address and address.token):  # so that the tracker says what is wrong with a user's token
-        address = logins.find_tracker(tracker, logins.CLIENTS, ca=ca)
+    # With no admin's login, a user's is sent, so that the tracker says what is wrong with it.
+    has_admin = any(each.role == TokenRole.ADMIN for each in logins.stored_logins())
+    address = logins.find_tracker(tracker, [TokenRole.ADMIN] if has_admin else logins.CLIENTS, ca=ca)
     if address is None:
         raise UsageError("this needs a tracker. On its host pass its --data, and elsewhere log in as an admin.")
     return Farm(address)
 
 
 def _read_lifetime(text: str) -> float:
-    if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([smhdwy]?)", text.strip().lower())) or not float(
+    if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([smhdwy])", text.strip().lower())) or not float(
         found[1]
     ):
         raise UsageError(f"--expires takes a time such as 12h or 30d, not '{text}'.")
-    return float(found[1]) * _SECONDS[found[2] or "s"]
+    return float(found[1]) * _SECONDS[found[2]]
 
 
 def _state(token: Token) -> str:

@@ -73,8 +73,13 @@ def status(
         counts = run.priority, f"{run.finished}/{run.total}", run.failed
         runs.add_row(*map(text, (run.run, run.user, moment(run.submitted), run.title, *counts)))
     out = console()
-    out.print(f"tracker {now.version}: {count(len(now.workers), 'worker')}, {count(now.unfinished, 'unfinished job')}")
-    for section in (workers, pending_table(now.pending), runs):
+    out.print(
+        f"{farm.address}, release {now.version}: {count(len(now.workers), 'worker')}, {count(now.unfinished, 'unfinished job')}"
+    )
+    pending = pending_table(now.pending)
+    if (more := now.unfinished - len(now.pending)) > 0:
+        pending.add_row(f"and {more} more", style="dim")
+    for section in (workers, pending, runs):
         if section.row_count:
             out.print("", section)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NoReturn
 import typer
 
 from kernelfarm.cli import options as opt
-from kernelfarm.model.errors import UsageError
+from kernelfarm.model.errors import FarmError, UsageError
 
 if TYPE_CHECKING:
     from kernelfarm.client.farm import Farm
@@ -202,7 +202,11 @@ def _conclude(started: "Run", view: _View, detach: bool = False) -> None:
 
         follow(started)
     except KeyboardInterrupt:
-        started.cancel()
+        try:
+            started.cancel()
+        except FarmError as error:
+            print(f"kfarm: {error} The run is not cancelled: `kfarm cancel {started.id}` does that.", file=sys.stderr)
+            raise typer.Exit(EXIT_INTERRUPTED) from None
         started.wait()
         _report(started, view, EXIT_INTERRUPTED)
     _report(started, view)

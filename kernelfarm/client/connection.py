@@ -28,11 +28,14 @@ log = logging.getLogger(__name__)
 RECONNECT_PATIENCE_S, FIRST_PATIENCE_S = 600.0, 1.0
 NOTICE_AFTER_S = 3.0
 RETRY_S = 0.1
-_LONGEST_TRY_S = 10.0
+_NEVER_SENT = ("failed to connect", "errors resolving", "DNS resolution failed")
+# A try that lasted longer than this was connected, or asleep, and so the count of time away starts again.
+_LONGEST_TRY_S = 15.0
 
 
 class UnreachableError(FarmError):
-    """What the call asked for may or may not have been done."""
+    # Whether the call may have been carried out all the same.
+    may_have_arrived = True
 
 
 class Connection:
@@ -62,7 +65,7 @@ class Connection:
 
     def call(self, action: Callable[[], T], most_patience_s: float = float("inf")) -> T:
         """Every call of the protocol is safe to repeat, so this does that until the tracker answers."""
-        away_s, tried = 0.0, False
+        away_s, tried, connected, noticed = 0.0, False, False, False
         while not self._closed:
             if self._private and (tried or not self._has_answered):
                 self._private.wait_until_listening()
@@ -71,15 +74,20 @@ class Connection:
                 answer = action()
             except grpc.RpcError as error:
                 patience_s = self._patience_s if self._has_answered or self.is_private else FIRST_PATIENCE_S
-                # A try that was long was connected for most of it, or asleep, so it counts for little.
-                step_s = RETRY_S + min(time.monotonic() - start, _LONGEST_TRY_S) * tried
+                step_s = RETRY_S + (time.monotonic() - start) * tried
+                if step_s > _LONGEST_TRY_S:
+                    away_s = step_s = 0.0
+                connected |= not (error.details() or "").startswith(_NEVER_SENT)
                 if error.code() not in TRANSIENT or away_s >= min(patience_s, most_patience_s):
-                    raise self._explain(error) from None
-                if away_s < NOTICE_AFTER_S <= away_s + step_s < patience_s:
+                    raise self._explain(error, connected) from None
+                if not noticed and NOTICE_AFTER_S <= away_s + step_s < min(patience_s, most_patience_s):
+                    noticed = True
                     log.warning("kfarm: lost %s. Its runs go on; trying again for %g s.", self.address, patience_s)
                 away_s, tried = away_s + step_s, True
                 time.sleep(RETRY_S)
             else:
+                if noticed:
+                    log.warning("kfarm: %s is back.", self.address)
                 self._has_answered = True
                 return answer
         raise FarmError("this connection to the farm has been closed.")
@@ -105,7 +113,7 @@ class Connection:
             if self._private:
                 self._private.close()
 
-    def _explain(self, error: grpc.RpcError) -> Exception:
+    def _explain(self, error: grpc.RpcError, connected: bool) -> Exception:
         details = error.details() or error.code().name
         if error.code() == grpc.StatusCode.NOT_FOUND:
             return UsageError(details)
@@ -113,7 +121,9 @@ class Connection:
             return FarmError(f"{self.address} doesn't know this call of release {__version__}. Upgrade the tracker.")
         if error.code() not in TRANSIENT:
             return FarmError(f"{self.address} refuses: {details}")
-        return UnreachableError(explain_unreachable(self.address, error, was_reached=self._has_answered))
+        unreachable = UnreachableError(explain_unreachable(self.address, error, was_reached=self._has_answered))
+        unreachable.may_have_arrived = connected
+        return unreachable
 
 
 def _read_patience() -> float:

@@ -14,7 +14,7 @@ from kernelfarm.client.downloads import Downloads
 from kernelfarm.client.options import Overrides, Selectors
 from kernelfarm.client.run import Run
 from kernelfarm.model.device import Device
-from kernelfarm.model.errors import KernelfarmError, UsageError
+from kernelfarm.model.errors import FarmError, KernelfarmError, UsageError
 from kernelfarm.model.job import Job
 from kernelfarm.model.overview import FarmStatus
 from kernelfarm.model.result import Result
@@ -228,6 +228,9 @@ def _path(path: PathLike | None) -> Path | None:
 def _wait_or_cancel(run: Run) -> list[Result]:
     try:
         return run.wait()
-    except KeyboardInterrupt:
-        run.cancel()
+    except KeyboardInterrupt as interrupt:
+        try:
+            run.cancel()
+        except FarmError as error:
+            interrupt.add_note(f"Run {run.id} was not cancelled: {error}")
         raise

@@ -7,12 +7,13 @@ import grpc
 
 from kernelfarm.client.connection import Connection, UnreachableError
 from kernelfarm.client.downloads import Downloads
+from kernelfarm.model.errors import FarmError
 from kernelfarm.model.overview import Pending
 from kernelfarm.model.result import Result, job_position, share_ceilings
 from kernelfarm.v1 import farm_pb2
 
 # Whoever cancels is waiting for their prompt.
-CANCEL_PATIENCE_S = 15.0
+CANCEL_PATIENCE_S = 3.0
 
 
 class Run:
@@ -104,9 +105,12 @@ class Run:
 
         try:
             update = self._connection.call(read)
-        except UnreachableError as error:
+        except FarmError as error:
+            may_be_stored = self.total or (isinstance(error, UnreachableError) and error.may_have_arrived)
+            if not may_be_stored or self._connection.is_private:
+                raise
             fate = "goes on" if self.total else "may have been stored"
-            raise UnreachableError(f"{error} Run {self.id} {fate}: `kfarm show {self.id} --wait` follows it.") from None
+            raise FarmError(f"{error} Run {self.id} {fate}: `kfarm show {self.id} --wait` follows it.") from None
         self._absorb(update)
         self._interrupted = False
 

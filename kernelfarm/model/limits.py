@@ -44,7 +44,9 @@ class Limits:
         for assignment in (*os.environ.get("KFARM_LIMITS", "").split(","), *assignments):
             name, _, text = (part.strip() for part in assignment.partition("="))
             if name and name not in known:
-                raise UsageError(f"there is no limit '{name}'. {suggest(name, known)}")
+                raise UsageError(
+                    f"there is no limit '{name}' for KFARM_LIMITS or --limit to set. {suggest(name, known)}"
+                )
             if name:
                 values[name] = read_amount(f"the limit {name}", text)
         return Limits(**values)

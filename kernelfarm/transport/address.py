@@ -31,7 +31,7 @@ class Address:
 
     def __str__(self) -> str:
         if self.endpoint.startswith("unix:"):
-            return "the private farm"
+            return "its own tracker" if self.token else "the private farm"
         return f"{'grpcs' if self.tls else 'grpc'}://{self.endpoint}"
 
 

@@ -14,8 +14,8 @@ from kernelfarm.transport.address import OWN_CA_NAME, OWN_SERVER_NAME, Address
 # Holds a sweep of the largest size in one request.
 MAX_MESSAGE_BYTES = 512 << 20
 
-# What a call fails with while the tracker is away or stopping.
-TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+# What a call fails with while the tracker is away or stopping, or when a proxy resets its stream.
+TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL)
 
 # A worker must notice a dead link and dial again well before its leases lapse. But on a slow link, a ping
 # waits behind whatever bulk data is already on its way.
@@ -92,12 +92,15 @@ def _is_a_trackers_own(ca: str | None) -> bool:
 
 def explain_unreachable(address: Address, error: grpc.RpcError, *, was_reached: bool) -> str:
     cause = (error.details() or error.code().name).rpartition("last error: ")[2].removeprefix("UNKNOWN: ")
+    if "CERTIFICATE_VERIFY_FAILED" in cause:  # gRPC has no code of its own for this
+        if address.ca:
+            return f"{address} has a certificate that the CA in use didn't sign. If it has a new CA, log in again."
+        remedy = "Use the whole `kfarm login` line, with its --ca and under this same address, or pass --ca FILE."
+        return f"{address} has a certificate that no public CA signed. {remedy}"
     if was_reached:
         hint = ""
     elif not address.tls:
         hint = "Is the tracker running? Unless it has --insecure or --no-tls, write grpcs://."
-    elif address.ca:
-        hint = "Is the tracker running, and is the CA still its own?"
     else:
-        hint = "A tracker with a CA of its own needs `kfarm login` or --ca. For one with --insecure, write grpc://."
+        hint = "Is the tracker running? For one with --insecure, write grpc://."
     return f"can't reach {address} ({cause}). {hint}".strip()

@@ -4,6 +4,7 @@ import base64
 import binascii
 import dataclasses
 import json
+import logging
 import os
 import re
 import shlex
@@ -16,6 +17,8 @@ from kernelfarm.model.access import TokenRole
 from kernelfarm.model.errors import UsageError
 from kernelfarm.transport.address import Address
 from kernelfarm.transport.private_files import write_private
+
+log = logging.getLogger(__name__)
 
 # In a tracker's --data.
 ADMIN_TOKEN, CONTACT = "admin.token", "contact.json"
@@ -57,7 +60,7 @@ class Contact:
             return Contact(**json.loads((data / CONTACT).read_bytes()))
         except (OSError, ValueError, TypeError) as error:
             reason = getattr(error, "strerror", None) or error
-            raise UsageError(f"{data / CONTACT} can't be read: {reason}. Is that a running tracker's --data?") from None
+            raise UsageError(f"{data} is not the --data of a tracker with tokens ({CONTACT}: {reason}).") from None
 
 
 def home() -> Path:
@@ -74,13 +77,20 @@ def find_tracker(
         return None
     logins = [each for each in stored_logins() if not url or each.url == str(Address.parse(url))]
     login = next((each for each in logins if each.role in roles), None)
+    token, ca = given_token(token), ca or os.environ.get("KFARM_CA")
+    held = " and ".join(dict.fromkeys(each.role for each in logins if each.token))
+    if roles and held and not (login or token):
+        wanted = next(iter(roles))
+        problem = f"you are logged in as {held}, and this needs a line from `kfarm token create --role {wanted}`."
+        if url or wanted not in CLIENTS:
+            raise UsageError(problem)
+        log.warning("kfarm: using the private farm, since %s", problem)
     if not (url := url or (login.url if login else None)):
+        if token or ca:  # or a timing of this machine could be taken for one of the farm's
+            raise UsageError(f"a token or a CA is given, but no tracker. Pass --tracker URL, or --tracker {PRIVATE}.")
         return None
-    ca = ca or os.environ.get("KFARM_CA")
     pinned = read_ca(ca) if ca else login.ca if login else next((each.ca for each in logins), None)
-    return dataclasses.replace(
-        Address.parse(url), token=given_token(token) or (login.token if login else None), ca=pinned
-    )
+    return dataclasses.replace(Address.parse(url), token=token or (login.token if login else None), ca=pinned)
 
 
 def given_token(token: str | None) -> str | None:

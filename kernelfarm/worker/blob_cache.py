@@ -25,7 +25,7 @@ class BlobCache:
         self._folder = BlobFolder(root, durable=False)
         self._client = BlobClient(address)
         self._most_bytes, self._usage = most_bytes, BlobUsage()
-        self._held = Counter[str]()
+        self._held, self._unfinished = Counter[str](), set[str]()
         # Each file's size and time of writing when its digest was checked.
         self._stamps: dict[str, tuple[int, int]] = {}
 
@@ -41,8 +41,13 @@ class BlobCache:
             if missing := [
                 each for each in wanted if each not in self._stamps or self._stamps[each] != self._stamp(each)
             ]:
+                self._unfinished.update(missing)
                 await _transfer(lambda: self._client.download(missing, self._folder.writer))
+                self._unfinished.difference_update(missing)
                 self._stamps |= {digest: self._stamp(digest) for digest in missing}
+            for digest in self._unfinished - self._held.keys():  # what a cancelled task had fetched
+                self._folder.discard(digest)
+                self._unfinished.remove(digest)
             for digest in wanted:
                 self._usage.record(digest, self._stamps[digest][0], 0)
             for digest in self._usage.choose_victims(self._most_bytes, self._held, math.inf):

@@ -119,8 +119,9 @@ class Child:
         """This comes before each piece of work. The first time, it decides what the child's sandbox lets it use."""
         self.user, self._printed_bytes = user, 0
         if self._folders is None:
+            kept = self._forks.caches.of(user) if keeps_cache and user is not None else None
             self._folders = folders = ChildFolders(self._forks.scratch)
-            cache = self._forks.caches.of(user) if keeps_cache and user is not None else folders.home
+            cache = kept or folders.home
             quarters = Quarters(str(folders.home), str(folders.given), str(cache), self._has_devices, trusted)
             self._unsent = _frame(self._hosted, (quarters, *self._arguments))
 

@@ -41,6 +41,7 @@ class _Server:
         self._control = control
         self._confinement, self._watchdog = Confinement(policy), Watchdog(policy)
         self._offences: dict[int, str] = {}
+        self._cpus = os.sched_getaffinity(0)
         self._fates: dict[int, socket.socket] = {}
         self._selector = selectors.PollSelector()
         self._wakeups, self._waker = socket.socketpair()
@@ -96,6 +97,7 @@ class _Server:
             for inherited in (self._control, self._wakeups, self._waker, *self._fates.values()):
                 inherited.close()
             os.setsid()
+            os.sched_setaffinity(0, self._cpus)  # no filter can stop an earlier child from changing this process's
             _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that it notices even a daemon that user code leaves
             os.dup2(output, 1)

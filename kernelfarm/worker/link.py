@@ -83,7 +83,8 @@ class TrackerLink:
     async def _drain(self, asked: asyncio.Event) -> None:
         """Return when every task has ended and the tracker has its outcome, or when time is up."""
         await asked.wait()
-        log.info("draining, with %d tasks to finish. Another signal hands them back", len(self._tasks))
+        counts = len(self._tasks), len(self._unacknowledged)
+        log.info("draining (tasks to finish: %d, outcomes to hand over: %d). Another signal stops it at once", *counts)
         self._info = dataclasses.replace(self._info, draining=True)
         self._news.set()
         with contextlib.suppress(TimeoutError):
@@ -94,7 +95,7 @@ class TrackerLink:
 
     async def _stay_connected(self, channel: Any) -> None:
         stub = worker_pb2_grpc.WorkersStub(channel)
-        announced = False
+        announced: str | None = None
         while not self._leaving:
             try:
                 await self._converse(stub.Work())
@@ -105,12 +106,12 @@ class TrackerLink:
                     raise FarmError(
                         f"{self._address} is no tracker, or too old for {__version__}. Upgrade it."
                     ) from None
-                if not self._leaving and (self._connected or not announced):
+                if not self._leaving and (self._connected or error.details() != announced):
                     log.warning(
                         "%s This worker will keep trying.",
                         explain_unreachable(self._address, error, was_reached=self._connected),
                     )
-                    announced = True
+                    announced = error.details()
             self._connected = False
             if not self._leaving:
                 await asyncio.sleep(RECONNECT_S)
@@ -194,7 +195,11 @@ class TrackerLink:
             return
         outcome = _outcome_of(task)
         message = outcome.message + explain_denial(outcome.message, self._info.sandbox)
-        self._unacknowledged[fence] = wire.encode(dataclasses.replace(outcome, fence=fence, message=message))
+        try:
+            self._unacknowledged[fence] = wire.encode(dataclasses.replace(outcome, fence=fence, message=message))
+        except ValueError as error:  # with no outcome at all, its lease would be held for ever
+            unsendable = Outcome(fence=fence, status=Status.LOST, message=f"its outcome can't be sent: {error!a}")
+            self._unacknowledged[fence] = wire.encode(unsendable)
         self._news.set()
 
 

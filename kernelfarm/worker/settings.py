@@ -70,6 +70,7 @@ class WorkerSettings:
             _paths("allow-write", allow_write),
             _list("allow-env", allow_env),
             tuple(str(each.absolute()) for each in secrets),
+            os.path.expanduser("~"),  # noqa: PTH111 (Path's raises for a user who has none)
         )
         return WorkerSettings(
             address,

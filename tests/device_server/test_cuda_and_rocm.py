@@ -124,11 +124,16 @@ def test_a_sticky_error_costs_one_job_and_one_process(gpu):
     assert bad.message.startswith("during the first launch, the driver reports")
     assert "illegal" in bad.message.lower()
     assert_passes(good)
-    assert len([pid for pid, _ in itertools.groupby(pid for pid, _ in gpu.calls())]) == 2
+    assert (
+        len([pid for pid, _ in itertools.groupby(pid for pid, _ in gpu.calls())]) == 3
+    )  # the one between is the canary
 
 
 @pytest.mark.parametrize("call", ["allocate", "copy", "load", "launch", "synchronize", "elapsed"])
 def test_any_call_may_fail(gpu, call):
+    if call in ("allocate", "load"):  # a used runner would be blamed, and the job tried in a new one
+        gpu.set(launch=2, once=1)
+        run_one(gpu.farm, saxpy())
     gpu.set(**{call: 2}, once=1)
     result = run_one(gpu.farm, saxpy())
     assert (result.status, "memory" in result.message.lower()) == ("crashed", True)
@@ -153,9 +158,9 @@ def test_nvml_gives_the_conditions_and_flags_what_disturbs(gpu):
 
 
 @pytest.mark.needs("cc", "nvrtc")
-def test_a_driver_older_than_the_compiler_gets_no_cubin(cluster):
-    environment = drivers.build("cuda-bindings", cluster.folder)
-    (cluster.folder / "settings").write_text("version 12040")
+def test_a_driver_older_than_the_compiler_gets_no_cubin(cluster, open_path):
+    environment = drivers.build("cuda-bindings", open_path)
+    (open_path / "settings").write_text("version 12040")
     cluster.tracker()
     cluster.builder()
     cluster.worker("device-server", "--backend=cuda", env=environment)

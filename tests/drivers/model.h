@@ -42,10 +42,20 @@ static void note(const char *call) {
     fclose(file);
 }
 
+/* With the setting "once", a call fails only in the first process to make it. */
+static int failure_of(const char *call) {
+    static const char *failing = "";
+    static int status;
+    if (!strcmp(call, failing)) return status;
+    if (!setting(call) || !setting("once")) return setting(call);
+    failing = call, status = setting(call);
+    fclose(fopen(getenv("TEST_GPU"), "w"));
+    return status;
+}
+
 #define ENTER(call) do { \
         note(call); \
-        int status = !current ? NO_CONTEXT : sticky ? sticky : setting(call); \
-        if (status && setting("once")) fclose(fopen(getenv("TEST_GPU"), "w")); \
+        int status = !current ? NO_CONTEXT : sticky ? sticky : failure_of(call); \
         if (status) return status; \
     } while (0)
 #define REQUIRE(condition, status) do { if (!(condition)) return status; } while (0)

@@ -102,6 +102,20 @@ def test_a_client_that_gives_up_says_how_to_follow_the_run_from_elsewhere(remote
     assert kfarm_json(*done.stderr.split("`")[-2].split()[1:], env=elsewhere)["results"][0]["status"] == "ok"
 
 
+def test_ctrl_c_with_the_link_down_says_that_the_run_goes_on(remote, tmp_path):
+    with Proxy(remote.url) as proxy:
+        env = remote.environment() | {"KFARM_TRACKER": proxy.url}
+        client = start_kfarm("run", write_waiter(tmp_path, tmp_path / "never"), env=env)
+        wait_for_launch(remote.connect())
+        proxy.refusing = True
+        proxy.cut()
+        assert "trying again" in next(line for line in client.stderr if "lost" in line)
+        client.send_signal(signal.SIGINT)
+        done = finish(client)
+    assert done.returncode == 130
+    assert kfarm_json(*done.stderr.split("`")[-2].split()[1:], env=remote.environment())["cancelled"] == 1
+
+
 def test_a_frozen_tracker_hangs_no_client(remote):
     env = remote.environment()
     remote.process.send_signal(signal.SIGSTOP)

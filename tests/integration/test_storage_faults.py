@@ -11,7 +11,8 @@ from tests.support.cluster import Cluster
 from tests.support.kernels import QUICK, assert_passes, run_one, write_waiter
 from tests.support.processes import wait_until
 
-LAST = """define void @k(ptr %y, ptr %x, i32 %at) {{ ; {}
+LAST = """@seed = global i32 {}
+define void @k(ptr %y, ptr %x, i32 %at) {{
   %p = getelementptr i8, ptr %x, i32 %at
   %v = load i8, ptr %p
   store i8 %v, ptr %y

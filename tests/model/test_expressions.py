@@ -44,7 +44,7 @@ def test_arithmetic(text, value):
         ("__import__('os')", "no function"),
         ("n.real", "not arithmetic"),
         ("[1]", "not arithmetic"),
-        ("-" * 500 + "1", "deeper than 64"),
+        ("-" * 500 + "1", "deeper than 200"),
         ("1+" * 600 + "1", "more than 1000 characters"),
     ],
     ids=lambda value: value[:20],

@@ -1,19 +1,25 @@
 """TLS, tokens and roles, on a tracker with its default settings."""
 
+import asyncio
 import hashlib
 import shlex
 import ssl
 import stat
 import subprocess
+from unittest.mock import AsyncMock
 
 import pytest
 
 import kernelfarm as kf
+from kernelfarm.model.access import TokenRole
 from kernelfarm.model.result import Status
 from kernelfarm.model.tasks import Outcome, Toolchain, WorkerInfo
 from kernelfarm.transport import wire
 from kernelfarm.v1 import access_pb2, blobs_pb2, farm_pb2, worker_pb2
 from kernelfarm_tracker.access.certificates import own_identity
+from kernelfarm_tracker.access.keyring import Caller, Keyring, new_token
+from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.store.store import Changes
 from tests.support.cluster import Cluster
 from tests.support.jobs import TIMING, builder, offer, product, server
 from tests.support.kernels import assert_passes, run_one, write_waiter
@@ -133,11 +139,25 @@ def test_revoking_or_expiring_ends_live_streams(secure, tmp_path):
     assert run.cancel() == 1
 
 
+def test_a_token_that_is_revoked_while_its_request_is_on_the_way_is_refused():
+    async def story():
+        token, secret = new_token(TokenRole.USER)
+        keyring = Keyring(AsyncMock(changes=Changes()), {})
+        await keyring.add(token, secret)
+        caller = Caller(keyring.identify(secret))
+        await keyring.revoke(token.id)
+        with pytest.raises(RefusalError, match="revoked"), keyring.calling(caller):
+            pass
+
+    asyncio.run(story())
+
+
 def test_quotas_and_priorities(secure, tmp_path):
     farm = secure.connect(secure.token("user", "cy"))
     with pytest.raises(kf.FarmError, match="allows a --priority up to 0"):
         waiting_run(farm, tmp_path, priority=1)
-    assert "jobs=2 priority=5" in kfarm("quota", "cy", "--jobs=2", "--priority=5", "--data", secure.data).stdout
+    secure.admin.set_quota("cy", jobs=2)
+    assert "jobs=2 priority=5" in kfarm("quota", "cy", "--priority=5", "--data", secure.data).stdout
     run = waiting_run(farm, tmp_path, priority=5, sizes={"us": [1, 2]})
     with pytest.raises(kf.FarmError, match="3 unfinished jobs, and the quota of jobs is 2"):
         waiting_run(farm, tmp_path)
@@ -151,7 +171,7 @@ def test_a_client_needs_the_right_ca_and_says_how_to_get_in(secure, tmp_path):
     token, ca = {"KFARM_TOKEN": secure.token("user")}, ("--ca", secure.data / "ca.pem")
     tries = [
         (["--tracker", secure.url], token, "kfarm login"),
-        (["--tracker", secure.url, "--ca", tmp_path / "ca.pem"], token, "is the CA still its own"),
+        (["--tracker", secure.url, "--ca", tmp_path / "ca.pem"], token, "didn't sign"),
         (["--tracker", secure.url.replace("grpcs", "grpc")], token, "write grpcs://"),
         (["--tracker", secure.url, *ca], {}, "needs a token"),
     ]
@@ -165,6 +185,7 @@ def test_a_client_needs_the_right_ca_and_says_how_to_get_in(secure, tmp_path):
     ("options", "says"),
     [
         ({"url": "grpc://farm.invalid", "token": "t"}, "in the clear"),
+        ({"token": "t"}, "but no tracker"),
         ({"url": "farm.invalid", "token": "two words"}, "Copy it again"),
         ({"url": "farm.invalid", "ca": "base64:MIIB"}, "cut short"),
         ({"url": "farm.invalid", "ca": __file__}, "no certificate in PEM"),
@@ -183,6 +204,7 @@ def test_from_nothing_to_a_timing_and_no_secret_is_left_about(tmp_path):
         assert "as ada" in kfarm(*shlex.split(line)[1:], **laptop).stdout
         (result,) = kfarm_json("run", write_waiter(tmp_path), "--on=cpu", "--samples=1", **laptop)["results"]
         assert (result["status"], kfarm_json("status", **laptop)["runs"][0]["user"]) == ("ok", "ada")
+        assert [token.name for token in cluster.admin.tokens()] == ["admin", "ada"]
         assert "That needs admin" in kfarm("token", "list", **laptop).stderr
 
         ada, admin = shlex.split(line)[4], (cluster.data / "admin.token").read_text().strip()
@@ -208,8 +230,9 @@ def test_from_nothing_to_a_timing_and_no_secret_is_left_about(tmp_path):
 def test_workers_join_with_a_login_of_their_own(secure, tmp_path):
     home = {"KFARM_HOME": str(tmp_path)}
     assert "--role builder" in kfarm("builder", env=home).stderr
-    for role in ("builder", "device", "user"):
+    for role in ("builder", "device"):
         kfarm_json(*shlex.split(secure.admin.create_token(role).line)[1:], env=home)
+    assert "logged in as device and builder" in kfarm("status", "--tracker", secure.url, env=home).stderr
     workers = [
         secure.start(*each, "--name=joined", env=home) for each in (["builder"], ["device-server", "--backend=cpu"])
     ]

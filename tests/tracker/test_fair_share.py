@@ -171,6 +171,14 @@ def test_a_draining_server_keeps_its_job_and_gets_no_other():
     assert (farm.statuses(), farm.running()) == ({"r1-1": "ok"}, {})
 
 
+def test_a_namesake_with_another_token_is_not_taken_for_a_restart():
+    farm = Simulation(builder(), server("lab", offer("0"), instance="token1:x"))
+    submit(farm, 1)
+    farm.disconnect("token1:x")
+    farm.join(server("lab", offer("1"), instance="token2:x"))
+    assert [worker for worker, _ in farm.tasks.values()] == ["token1:x"]
+
+
 def test_a_silent_servers_job_is_leased_again_with_seconds_to_spare_of_20():
     farm = farm_of(2)
     submit(farm, 1)

@@ -2,6 +2,8 @@
 
 import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +31,7 @@ ATTEMPTS = {
     "read another command line": 'open("/proc/" WORKER "/cmdline", O_RDONLY) >= 0',
     "see another variable": 'getenv("SOME_SETTING") != 0',
     "signal the worker": "kill(atoi(WORKER), 0) == 0",
+    "renice another process": "setpriority(PRIO_PROCESS, getppid(), getpriority(PRIO_PROCESS, getppid())) == 0",
     "limit the worker": "({ struct rlimit r; prlimit(atoi(WORKER), RLIMIT_CORE, 0, &r) == 0; })",
     "connect by TCP": "({ struct sockaddr_in a = {AF_INET, htons(PORT), {htonl(INADDR_LOOPBACK)}}; "
     "connect(socket(AF_INET, SOCK_STREAM, 0), (void *)&a, sizeof a) == 0; })",
@@ -165,6 +168,34 @@ def test_going_over_a_limit_costs_one_job_and_names_it(confined, body, says):
 def test_one_huge_allocation_fails_at_once(confined):
     result = python(confined, "np.ones(1 << 31, np.uint8)[0]")
     assert (result.status, "MemoryError" in result.message) == ("invalid", True)
+
+
+def test_on_an_older_landlock_a_readable_file_still_cannot_be_emptied_nor_a_signal_sent(tmp_path):
+    (tmp_path / "kept").write_text("whole")
+    script = f"""
+import ctypes, os
+from kernelfarm.worker.sandbox import landlock, seccomp
+ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)
+landlock.version = lambda: landlock.USABLE_SINCE
+landlock.restrict([("/", landlock.READ)])
+seccomp.restrict(signals_too=True)
+for attempt in (lambda: os.open({str(tmp_path / "kept")!r}, os.O_TRUNC), lambda: os.kill(os.getppid(), 0)):
+    try:
+        attempt()
+    except PermissionError:
+        print("refused")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (done.stdout.split(), (tmp_path / "kept").read_text()) == (["refused"] * 2, "whole")
+
+
+def test_a_search_path_never_gives_away_the_home_folder(tmp_path, monkeypatch):
+    for name in ("homes/ada/.ssh", "homes/ada/lib", "homes/tools"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "homes/ada")
+    monkeypatch.setenv("LD_LIBRARY_PATH", ":".join(str(tmp_path / name) for name in ("link", "link/lib", "homes")))
+    rules = paths.common_rules(Policy("landlock", 1, 1, 1, home=str(tmp_path / "link")))
+    assert {Path(path).name for path, _ in rules if Path(path).is_relative_to(tmp_path)} == {"lib", "tools"}
 
 
 def test_a_checkout_on_the_path_shows_only_its_modules(tmp_path, monkeypatch):

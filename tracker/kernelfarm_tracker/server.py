@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import fcntl
+import os
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -16,7 +16,6 @@ from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.model.limits import Limits
 from kernelfarm.transport.address import Address
 from kernelfarm.transport.channels import SERVER_OPTIONS
-from kernelfarm.transport.logins import Contact
 from kernelfarm.v1 import access_pb2_grpc, blobs_pb2_grpc, farm_pb2_grpc, worker_pb2_grpc
 from kernelfarm_tracker.access.admission import Admission
 from kernelfarm_tracker.access.door import Door
@@ -79,10 +78,10 @@ async def _serve(settings: TrackerSettings, journal: Journal) -> None:
     contact = door.open(server, data)
     if keyring:
         await door.let_admin_in(keyring, contact, data)
+    workers = _own_workers(server, keyring, settings) if settings.with_workers else []
     await server.start()
     door.announce(contact)
     chores = [engine.run(), *([keyring.watch_expiry()] if keyring else [])]
-    workers = list(_own_workers(contact, keyring, data)) if settings.with_workers else []
     tasks = [asyncio.ensure_future(each) for each in (*chores, *workers)]
     try:
         for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -94,11 +93,17 @@ async def _serve(settings: TrackerSettings, journal: Journal) -> None:
         await server.stop(None)
 
 
-def _own_workers(contact: Contact, keyring: Keyring | None, data: Path) -> Iterator[Awaitable[None]]:
-    services = entry_points(group="kernelfarm.private_farm")
-    for name, role in OWN_WORKERS.items():
-        address = dataclasses.replace(contact.local_address, token=keyring.lend(role) if keyring else None)
-        yield services[name].load()(address, data, name=None)
+def _own_workers(server: grpc.aio.Server, keyring: Keyring | None, settings: TrackerSettings) -> list[Awaitable[None]]:
+    """They come by a Unix socket, and so depend on no name or certificate."""
+    endpoint = f"unix:/proc/self/fd/{os.open(settings.data, os.O_RDONLY)}/workers.sock"  # a short path
+    server.add_insecure_port(endpoint)
+    services, key = entry_points(group="kernelfarm.private_farm"), settings.door.key
+    return [
+        services[name].load()(
+            Address(endpoint, token=keyring.lend(role) if keyring else None), settings.data, None, [key] if key else []
+        )
+        for name, role in OWN_WORKERS.items()
+    ]
 
 
 @contextlib.contextmanager

@@ -15,7 +15,9 @@ READ = _EXECUTE | _READ_FILE | LIST
 USE = READ | _WRITE_FILE | _TRUNCATE | _IOCTL_DEV
 OWN = (1 << 16) - 1 & ~(_MAKE_CHAR | _MAKE_BLOCK)
 # How many kinds of access to files each version knows; later ones know at least the last number.
-_KINDS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}
+_KINDS_BY_VERSION = {2: 14, 3: 15, 4: 15}
+# The first version forbids every move between folders, which PoCL needs.
+USABLE_SINCE = 2
 _TCP, _TCP_SINCE = 0b11, 4
 # Abstract Unix sockets, and signals.
 _SCOPES, SCOPES_SINCE = 0b11, 6

@@ -31,11 +31,12 @@ def common_rules(policy: Policy) -> Rules:
     readable = [*_SYSTEM.split(), *(f"/etc/{name}" for name in _IN_ETC.split()), *named, *_compilers_homes()]
     readable += [sys.prefix, sys.base_prefix, *_importable()]
     hidden = [Path(path).resolve() for path in policy.hidden]
-    # A prefix or a search path that is a whole home folder would give away all that is in it.
-    homes = {Path("/"), Path(os.environ.get("PYTHONUSERBASE", "/")).parent}
-    trees = {Path(path).resolve() for path in readable if path.startswith("/")} - homes
+    # A prefix or a search path may be, or may hold, the whole home folder.
+    home = {Path(policy.home).resolve()} - {Path("/")}
+    trees = {Path(path).resolve() for path in readable if path.startswith("/")} - {Path("/")}
     return [
-        *((path, READ) for path in _around(hidden, {*trees, *map(Path, policy.readable)})),
+        *((path, READ) for path in _around([*hidden, *home], trees)),
+        *((path, READ) for path in _around(hidden, map(Path, policy.readable))),
         *((path, OWN) for path in _around(hidden, map(Path, policy.writable))),
         *((path, LIST) for path in sys.path if path.startswith("/")),
         *((f"/proc/{name}", READ) for name in _IN_PROC.split()),

@@ -33,6 +33,8 @@ class Policy:
     variables: tuple[str, ...] = ()
     # Never readable, even below a folder that is.
     hidden: tuple[str, ...] = ()
+    # The worker's own, which is readable only in the parts that are named.
+    home: str = "/"
 
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
         """Return what children get of the worker's environment."""
@@ -43,7 +45,7 @@ class Policy:
         )
         passed = {name: own[name] for name in wanted if not name.startswith("KFARM_TOKEN")}
         # Children get another HOME, and must still find packages that were installed with pip's --user.
-        return {"PYTHONUSERBASE": os.path.expanduser("~/.local"), **passed}  # noqa: PTH111 (Path's raises with no home)
+        return {"PYTHONUSERBASE": f"{self.home}/.local", **passed}
 
 
 class Quarters(NamedTuple):
@@ -62,15 +64,21 @@ class Quarters(NamedTuple):
 def find_level(mode: str) -> str:
     if mode not in MODES:
         raise UsageError(f"--sandbox is {', '.join(MODES[:-1])} or {MODES[-1]}, not '{mode}'.")
-    offered = {LANDLOCK: landlock.version() > 0, SECCOMP: seccomp.is_available()} if mode != "off" else {}
+    offered = (
+        {LANDLOCK: landlock.version() >= landlock.USABLE_SINCE, SECCOMP: seccomp.is_available()}
+        if mode != "off"
+        else {}
+    )
     if mode == "required" and not all(offered.values()):
-        lacking = "a kernel with Landlock, from 5.13 on" if not offered[LANDLOCK] else "libseccomp2"
+        lacking = "a kernel with Landlock, from 5.19 on" if not offered[LANDLOCK] else "libseccomp2"
         raise UsageError(f"--sandbox required needs {lacking}, which this host lacks.")
     return "+".join(name for name, present in offered.items() if present) or NONE
 
 
 def explain_denial(message: str, level: str) -> str:
     """Return what to add to a failed task's message, if the sandbox may be its cause."""
+    if "MemoryError" in message:
+        return "\nThe worker's --memory-limit bounds what one process may take."
     if level == NONE or os.strerror(errno.EACCES) not in message:
         return ""
     return (

@@ -17,15 +17,15 @@ _REFUSED = {
     # Reaching into other processes, the kernel, or another view of the files.
     errno.EPERM: "ptrace process_vm_readv process_vm_writev pidfd_getfd pidfd_send_signal process_madvise kcmp "
     "mount umount2 pivot_root chroot fsopen fsmount move_mount open_tree unshare setns open_by_handle_at "
-    "bpf userfaultfd keyctl add_key request_key syslog "
+    "bpf userfaultfd keyctl add_key request_key syslog ioprio_set "
     # Its process group is how all that a child has started is killed.
     "setsid setpgid "
     # Changes to files that Landlock doesn't cover. The ownership of a file is enough for them.
     "chown fchown lchown fchownat truncate utime utimes futimesat "
     "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr",
-    # Callers fall back from these. io_uring goes around this filter, and clone3 hides its flags from it.
-    errno.ENOSYS: "io_uring_setup clone3 shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop "
-    "semctl mq_open mq_unlink",
+    # Callers fall back from these. io_uring goes around this filter, and the next two hide their flags from it.
+    errno.ENOSYS: "io_uring_setup clone3 openat2 shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop "
+    "semtimedop semctl mq_open mq_unlink",
     # NVIDIA's driver makes a Unix socket of its own, and looks for daemons that needn't be there.
     errno.ENOENT: "connect",
     # Linkers and caches expect these to work, and nothing depends on their effect.
@@ -33,6 +33,8 @@ _REFUSED = {
 }
 # fchmodat2, setxattrat and removexattrat, which have these numbers everywhere and which older libraries can't name.
 _REFUSED_BY_NUMBER = {452: 0, 463: errno.EPERM, 466: errno.EPERM}
+# In each, a first argument of 0 means the caller.
+_ONLY_ON_ITSELF = "prlimit64 setpriority sched_setscheduler sched_setparam sched_setattr migrate_pages move_pages"
 _SIGNALLING = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 
 
@@ -82,7 +84,14 @@ def restrict(*, signals_too: bool) -> None:
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
             refuse(call, errno.EACCES, _Comparison(1, _MASKED_EQUAL, _SOCKET_TYPE_MASK, kind))
     refuse("clone", errno.EPERM, _Comparison(0, _MASKED_EQUAL, _CLONE_NEWUSER, _CLONE_NEWUSER))
-    refuse("prlimit64", errno.EPERM, _Comparison(0, _NOT_EQUAL, 0))
+    for call in _ONLY_ON_ITSELF.split():
+        refuse(call, errno.EPERM, _Comparison(0, _NOT_EQUAL, 0))
+    refuse("setpriority", errno.EPERM, _Comparison(1, _NOT_EQUAL, 0))
+    # Before its third version, Landlock lets a file that is opened for reading be emptied.
+    for call, flags in (("open", 1), ("openat", 2)):
+        for not_for_writing in (os.O_RDONLY, os.O_ACCMODE):
+            emptying = _Comparison(flags, _MASKED_EQUAL, os.O_ACCMODE | os.O_TRUNC, not_for_writing | os.O_TRUNC)
+            refuse(call, errno.EACCES, emptying)
     for call in _SIGNALLING.split() if signals_too else ():
         refuse(call, errno.EPERM, _Comparison(0, _NOT_EQUAL, os.getpid()))
     _check(library.seccomp_load(context))

@@ -2,6 +2,7 @@
 
 import datetime
 import ipaddress
+import logging
 import ssl
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +16,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from kernelfarm.model.errors import UsageError
 from kernelfarm.transport.address import OWN_CA_NAME, OWN_SERVER_NAME
 from kernelfarm.transport.private_files import write_private
+
+log = logging.getLogger(__name__)
 
 CA, CA_KEY, CERTIFICATE, KEY = "ca.pem", "ca-key.pem", "tracker.pem", "tracker-key.pem"
 # Every login pins the CA, so its end would lock everyone out at once.
@@ -38,6 +41,7 @@ def own_identity(data: Path, hosts: Iterable[str]) -> Identity:
     """Make the CA if there is none. The certificate is new at each start, so it always has today's names."""
     if not (data / CA).exists():
         _make_ca(data)
+        log.info("made a new CA in %s, which no earlier login will trust", data)
     try:
         ca = x509.load_pem_x509_certificate((data / CA).read_bytes())
         ca_key = serialization.load_pem_private_key((data / CA_KEY).read_bytes(), None)

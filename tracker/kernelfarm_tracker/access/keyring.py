@@ -50,6 +50,8 @@ def why_dead(token: Token) -> RefusalError:
 class Keyring:
     def __init__(self, journal: Journal, by_digest: dict[str, Token]) -> None:
         self._journal, self._by_digest = journal, by_digest
+        self._lent: dict[str, Token] = {}
+        self._revoked_now: dict[str, Token] = {}
         self._calls: dict[Caller, asyncio.Task[object]] = {}
 
     @property
@@ -60,8 +62,8 @@ class Keyring:
         if not secret:
             problem = "it needs a token. Run the `kfarm login` line from `kfarm token create`, or set KFARM_TOKEN."
             raise RefusalError(StatusCode.UNAUTHENTICATED, problem)
-        if (token := self._by_digest.get(_digest(secret))) is None:
-            raise RefusalError(StatusCode.UNAUTHENTICATED, "that token is not one of this tracker's.")
+        if (token := self._by_digest.get(digest := _digest(secret)) or self._lent.get(digest)) is None:
+            raise RefusalError(StatusCode.UNAUTHENTICATED, "that token is not one of this tracker's. Copy it again.")
         if not token.is_live(time.time()):
             raise why_dead(token)
         return token
@@ -71,9 +73,9 @@ class Keyring:
         await self._journal.durable()
 
     def lend(self, role: TokenRole) -> str:
-        """Return the secret of a token that lasts only as long as this process."""
+        """Return the secret of a token that is never listed, and lasts as long as this process."""
         token, secret = new_token(role, f"own-{role}")
-        self._by_digest[_digest(secret)] = token
+        self._lent[_digest(secret)] = token
         return secret
 
     async def revoke(self, token_id: str) -> Token:
@@ -83,9 +85,7 @@ class Keyring:
             raise RefusalError(StatusCode.NOT_FOUND, "there is no token with that id. `kfarm token list` shows them.")
         revoked = dataclasses.replace(self._by_digest[digest], revoked=True)
         self._by_digest[digest] = self._journal.changes.tokens[digest] = revoked
-        for caller in self._calls:
-            if caller.token.id == token_id:
-                caller.token = revoked
+        self._revoked_now[token_id] = revoked
         self._end_dead_calls(sparing=asyncio.current_task())
         await self._journal.durable()
         return revoked
@@ -93,6 +93,8 @@ class Keyring:
     @contextlib.contextmanager
     def calling(self, caller: Caller) -> Iterator[None]:
         """While this is held, the end of the caller's token cancels the current task."""
+        if not self._is_live(caller):  # it may have ended while the request was on its way
+            raise why_dead(caller.token)
         if task := asyncio.current_task():
             self._calls[caller] = task
         try:
@@ -105,9 +107,12 @@ class Keyring:
             await asyncio.sleep(_EXPIRY_CHECK_S)
             self._end_dead_calls()
 
+    def _is_live(self, caller: Caller) -> bool:
+        caller.token = self._revoked_now.get(caller.token.id, caller.token)
+        return caller.token.is_live(time.time())
+
     def _end_dead_calls(self, sparing: object = None) -> None:
-        now = time.time()
         for caller, task in self._calls.items():
-            if not (caller.token.is_live(now) or caller.cut_off or task is sparing):
+            if not (self._is_live(caller) or caller.cut_off or task is sparing):
                 caller.cut_off = True
                 task.cancel()

@@ -130,7 +130,12 @@ class Scheduler:
 
     def _join(self, info: WorkerInfo, held: frozenset[int]) -> None:
         namesake = self.registry.namesake(info)
-        if namesake and not namesake.connected:
+        # An instance begins with its token's id. With another token, it may well be another machine.
+        if (
+            namesake
+            and not namesake.connected
+            and namesake.instance.rpartition(":")[0] == info.instance.rpartition(":")[0]
+        ):
             self._remove(namesake, "was restarted")
         worker = self.registry.register(info, self._now)
         if self._expected_workers is not None:

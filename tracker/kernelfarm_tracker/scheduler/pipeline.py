@@ -1,6 +1,7 @@
 """A job's way to the queue: bind it to a model, verify it, and have it built."""
 
 import dataclasses
+import math
 
 from kernelfarm.model import geometry, verifier
 from kernelfarm.model.languages import BUILT_BY_DRIVER, REMEDIES
@@ -22,6 +23,8 @@ class Pipeline:
     def __init__(self, registry: Registry, jobs: JobTable, builds: BuildTable, leases: LeaseTable) -> None:
         self._registry, self._jobs, self._builds, self._leases = registry, jobs, builds, leases
         self._placing: dict[str, JobState] = {}
+        # Nothing can change for those jobs until the registry does, or until one runs out of patience.
+        self._reviewed, self._next_deadline = (0, False), math.inf
 
     def start(self, state: JobState, now: float) -> None:
         """Send a job through from the beginning, for the first time or again."""
@@ -37,8 +40,10 @@ class Pipeline:
 
     def review(self, now: float) -> None:
         """Look again at the jobs that wait for a device or a compiler to exist."""
-        for state in list(self._placing.values()):
-            self._place(self._placing.pop(state.id), now)
+        if (seen := (self._registry.changes, self._registry.settled)) != self._reviewed or now >= self._next_deadline:
+            self._reviewed, self._next_deadline = seen, math.inf
+            for state in list(self._placing.values()):
+                self._place(self._placing.pop(state.id), now)
         for build in self._builds.stranded():
             for state in list(build.waiters.values()):
                 self._give_up_or_wait(state, build, now)
@@ -81,6 +86,8 @@ class Pipeline:
             self._bind(state, offers)
         elif now < state.patience_ends or not self._registry.settled or placement.candidates(self._registry, state):
             self._placing[state.id] = state
+            if now < state.patience_ends:
+                self._next_deadline = min(self._next_deadline, state.patience_ends)
         else:
             self._fail(state, Status.NO_DEVICE, placement.explain_no_device(self._registry, state))
 

@@ -44,6 +44,7 @@ class Registry:
         self.workers: dict[str, Worker] = {}
         # Whether workers that were already running have had time to register.
         self.settled = False
+        self.changes = 0
         self._matches: dict[tuple[str, tuple[str, ...]], list[Slot]] = {}
         self._compilers: dict[tuple[str, str], dict[Worker, set[str]]] = {}
 
@@ -117,5 +118,6 @@ class Registry:
         return self._compilers[key]
 
     def _forget_answers(self) -> None:
+        self.changes += 1
         self._matches.clear()
         self._compilers.clear()

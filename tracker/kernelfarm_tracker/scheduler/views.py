@@ -17,6 +17,22 @@ from kernelfarm_tracker.scheduler.turns import in_turn
 FURTHEST_PLACE = 20_000
 
 
+class Places:
+    """Each queued job's place in line, as of when its line was first asked about."""
+
+    def __init__(self, scheduler: Scheduler, furthest: int) -> None:
+        self._scheduler, self._furthest = scheduler, furthest
+        self._by_pool: dict[Pool, dict[str, int]] = {}
+
+    def of(self, state: JobState) -> int | None:
+        if state.stage != Stage.QUEUED:
+            return None
+        if (pool := Pool.wanted_by(state)) not in self._by_pool:
+            line = itertools.islice(self._scheduler.leases.in_line(pool), self._furthest)
+            self._by_pool[pool] = {each.id: place for place, each in enumerate(line, 1)}
+        return self._by_pool[pool].get(state.id)
+
+
 def devices(scheduler: Scheduler) -> list[Device]:
     found = []
     for worker, offer in scheduler.registry.slots():
@@ -47,35 +63,21 @@ def workers(scheduler: Scheduler) -> list[WorkerStatus]:
     ]
 
 
-def pending(scheduler: Scheduler, limit: int, run: str | None = None) -> list[Pending]:
+def pending(scheduler: Scheduler, limit: int, run: str | None = None, places: Places | None = None) -> list[Pending]:
     """Describe some unfinished jobs of one run, or of all: those that are running, and the first of each run."""
-    runs = [state for name, state in scheduler.jobs.runs.items() if run in (None, name)]
+    every = scheduler.jobs.runs
+    runs = every.values() if run is None else [every[run]] if run in every else []
     leased = (lease.state for lease in scheduler.leases.leases.values())
     running = [state for state in leased if state.stage and run in (None, state.run)][:limit]
     unstarted = ((state for state in each.unfinished.values() if state.stage != Stage.RUNNING) for each in runs)
     waiting = list(itertools.islice(in_turn(unstarted), limit - len(running)))
-    places = _places(scheduler, [state for state in waiting if state.stage == Stage.QUEUED])
-    waiting.sort(key=lambda state: places.get(state, math.inf))
+    place_of = (places or Places(scheduler, FURTHEST_PLACE)).of
+    waiting.sort(key=lambda state: place_of(state) or math.inf)
     return [
-        Pending(state.id, state.job.title, state.stage, _reason(scheduler, state), places.get(state), state.owner.user)
+        Pending(state.id, state.job.title, state.stage, _reason(scheduler, state), place_of(state), state.owner.user)
         for state in (*running, *waiting)
         if state.stage
     ]
-
-
-def _places(scheduler: Scheduler, queued: list[JobState]) -> dict[JobState, int]:
-    wanted: dict[Pool, set[JobState]] = {}
-    for state in queued:
-        wanted.setdefault(Pool.wanted_by(state), set()).add(state)
-    places = {}
-    for pool, states in wanted.items():
-        for place, state in enumerate(itertools.islice(scheduler.leases.in_line(pool), FURTHEST_PLACE), 1):
-            if state in states:
-                places[state] = place
-                states.remove(state)
-                if not states:
-                    break
-    return places
 
 
 def _reason(scheduler: Scheduler, state: JobState) -> str:
@@ -124,4 +126,7 @@ def _why_queued(scheduler: Scheduler, state: JobState) -> str:
     offer = slots[0].offer
     wanted = offer.device.id if len(slots) == 1 else f"one of {len(slots)} {offer.device.name}"
     holder = next((leases.holders[unit].state for unit in offer.units if unit in leases.holders), None)
-    return f"waiting for {wanted}" + (f", busy with run {holder.run}" if holder and holder.run != state.run else "")
+    if holder is None or holder.run == state.run:
+        return f"waiting for {wanted}"
+    outranked = f", of priority {holder.owner.priority}" * (holder.owner.priority > state.owner.priority)
+    return f"waiting for {wanted}, busy with run {holder.run}{outranked}"

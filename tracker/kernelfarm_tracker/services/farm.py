@@ -30,6 +30,7 @@ from kernelfarm_tracker.store.store import RunRecord
 RUN_ID = re.compile(r"\w{1,64}", re.ASCII)
 PROGRESS_S = 0.25
 PENDING_PER_UPDATE = 8
+WATCHED_PLACES, PLACES_S = 2000, 1.0
 PENDING_IN_STATUS, MOST_PENDING = 50, 10_000
 RUNS_IN_STATUS = 10
 RESULTS_PER_UPDATE = 32
@@ -41,6 +42,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
     def __init__(self, engine: Engine, admission: Admission, *, wait_for_workers: bool) -> None:
         self._engine, self._admission = engine, admission
         self._wait_for_workers = wait_for_workers
+        self._places_expire = 0.0
 
     async def Submit(self, request: farm_pb2.SubmitRequest, context: Any) -> AsyncIterator[farm_pb2.RunUpdate]:
         engine, run, caller = self._engine, request.run, CALLER.get()
@@ -153,6 +155,13 @@ class FarmService(farm_pb2_grpc.FarmServicer):
             raise _no_such_run(run)
         return total, [result_pb2.Result.FromString(result) for result in stored]
 
+    def _shared_places(self) -> views.Places:
+        """Ranking a line for each of its watchers would take time in the square of their number."""
+        if time.monotonic() >= self._places_expire:
+            self._places = views.Places(self._engine.scheduler, WATCHED_PLACES)
+            self._places_expire = time.monotonic() + PLACES_S
+        return self._places
+
     async def _follow(
         self, run: str, total: int, results: list[result_pb2.Result], news: Mailbox[Publish]
     ) -> AsyncIterator[farm_pb2.RunUpdate]:
@@ -169,7 +178,9 @@ class FarmService(farm_pb2_grpc.FarmServicer):
             changed = []
             if time.monotonic() >= next_look:
                 next_look = time.monotonic() + PROGRESS_S
-                if (pending := views.pending(self._engine.scheduler, PENDING_PER_UPDATE, run)) != shown:
+                if (
+                    pending := views.pending(self._engine.scheduler, PENDING_PER_UPDATE, run, self._shared_places())
+                ) != shown:
                     changed = shown = pending
             if results or changed:
                 for update in _updates(total, results, changed):

@@ -4,17 +4,20 @@ A block owns one tile of the result, and each thread a micro tile of that in reg
 through shared memory, and the next stretch of k is fetched while this one is multiplied.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernelfarm.model.target import Target
 from kernelfarm_builder.generator.code import Array, Code
 from kernelfarm_builder.generator.expressions import Expr, cdiv, fma, maximum, minimum, where, wrap
 from kernelfarm_builder.generator.schedule import MOST_UNROLLED, Contraction, Numbers, Tiles
 
 # Spreads a transposing store over the banks of shared memory, and keeps rows aligned for loads of four.
 _PADDING = 4
-_UNROLL = 4
+# Steps of k in one turn of the inner loop. glslang unrolls nothing, and lavapipe limits a thread's turns.
+_UNROLL, _GLSL_UNROLL = 4, 16
 # Each is held in a register, of which no GPU gives a thread more than this.
 _MOST_COPIES = 256
 # Where no more than this fraction of a tile would be used, and k is short, each thread takes one element instead.
@@ -32,8 +35,9 @@ class _Copy(NamedTuple):
 
 
 class TiledProduct:
-    def __init__(self, code: Code, of: Contraction, tiles: Tiles, threads: int, shared_bytes: int) -> None:
+    def __init__(self, code: Code, of: Contraction, tiles: Tiles, threads: int, target: Target) -> None:
         self._code, self._of = code, of
+        shared_bytes = target.limit("max_shared_memory_per_block") or 0
         self._micro_m, self._micro_n = tiles.choose("MICRO_M", 8), tiles.choose("MICRO_N", 4)
         # Sixteen threads across write 64 bytes in a row.
         across = min(threads, 16)
@@ -47,7 +51,8 @@ class TiledProduct:
         self._across = self._tile_n // self._micro_n
         self.threads = self._tile_m // self._micro_m * self._across
         tiles.require(code.local_bytes, shared_bytes, "bytes of shared memory")
-        tiles.require(_UNROLL * self._micro_m * self._micro_n, MOST_UNROLLED, "unrolled products")
+        self._unrolled = math.gcd(self._tile_k, _GLSL_UNROLL if target.kind == "vulkan" else _UNROLL)
+        tiles.require(self._unrolled * self._micro_m * self._micro_n, MOST_UNROLLED, "unrolled products")
         tiles.require(
             self._tile_k * (self._tile_m + self._tile_n) // self.threads, _MOST_COPIES, "loads for each thread"
         )
@@ -127,8 +132,9 @@ class TiledProduct:
 
     def _multiply(self, rows: list[Expr], columns: list[Expr], sums: list[list[Expr]]) -> None:
         code = self._code
-        unrolled = math.gcd(self._tile_k, _UNROLL)
-        with code.loop("k", 0, self._tile_k, unrolled) as first:
+        unrolled = self._unrolled
+        whole = unrolled == self._tile_k
+        with contextlib.nullcontext(wrap(0)) if whole else code.loop("k", 0, self._tile_k, unrolled) as first:
             for k in (first + step for step in range(unrolled)):
                 lefts = [code.let("left", self._left[row + k * self._pitch_m]) for row in rows]
                 rights = [code.let("right", self._right[column + k * self._pitch_n]) for column in columns]

@@ -73,8 +73,7 @@ class GpuSchedule(Schedule):
             body(block)
 
     def contract(self, contraction: Contraction) -> None:
-        shared_bytes = self.target.limit("max_shared_memory_per_block") or 0
-        product = TiledProduct(self.code, contraction, self.tiles, self._usual_threads, shared_bytes)
+        product = TiledProduct(self.code, contraction, self.tiles, self._usual_threads, self.target)
         with self._blocks(product.blocks, product.threads) as block:
             product.compute(block, self._thread)
 
