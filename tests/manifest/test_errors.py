@@ -96,7 +96,7 @@ def test_a_mistake_at_one_point_names_the_point(plan):
 
 
 def test_a_vast_sweep_is_refused_without_being_expanded(plan):
-    with pytest.raises(kf.ManifestError, match=f"{10**12} points"):
+    with pytest.raises(kf.ManifestError, match=f"{10**12} jobs in one run"):
         plan("BLOCK = 64", "\n".join(f"D{number} = {list(range(100))}" for number in range(6)))
 
 

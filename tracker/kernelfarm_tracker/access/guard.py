@@ -73,7 +73,7 @@ class Guard(grpc.aio.ServerInterceptor):
         call = method.removeprefix("/kernelfarm.v1.")
         allowed = (*(_ROLES.get(call) or _ROLES.get(call.partition("/")[0], ())), TokenRole.ADMIN)
         if token.role not in allowed:
-            problem = f"a token of the role {token.role} can't make this call ({call[:80]}). That needs {' or '.join(allowed)}."
+            problem = f"a token of the role {token.role} can't make this call. That needs {' or '.join(allowed)}."
             raise RefusalError(StatusCode.PERMISSION_DENIED, problem)
         if token.role not in _WORKERS:  # their calls follow from jobs that have been admitted
             self._count_call(token.name)
