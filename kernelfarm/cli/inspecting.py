@@ -73,8 +73,8 @@ def status(
         counts = run.priority, f"{run.finished}/{run.total}", run.failed
         runs.add_row(*map(text, (run.run, run.user, moment(run.submitted), run.title, *counts)))
     out = console()
-    counts = count(len(now.workers), "worker"), count(now.unfinished, "unfinished job")
-    out.print(text(f"{farm.address}, release {now.version}: {', '.join(counts)}"))
+    totals = count(len(now.workers), "worker"), count(now.unfinished, "unfinished job")
+    out.print(text(f"{farm.address}, release {now.version}: {', '.join(totals)}"))
     pending = pending_table(now.pending)
     if (more := now.unfinished - len(now.pending)) > 0:
         pending.add_row(f"and {more} more", style="dim")

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import sqlite3
 
@@ -31,17 +32,25 @@ def commit(store, *records, run=None):
     store.commit(changes)
 
 
+@contextlib.contextmanager
+def first_revision(path):
+    with sa.create_engine(sa.URL.create("sqlite", database=str(path)), poolclass=sa.NullPool).begin() as old:
+        settings = Config(attributes={"connection": old})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(settings, "0001")
+        yield old
+
+
 def test_the_migrations_build_exactly_the_declared_schema(path):
     assert ScriptDirectory(str(MIGRATIONS)).get_heads() == [tables.REVISION]
+    with first_revision(path):
+        pass
     with open_sqlite(path) as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
 def test_a_store_of_the_first_revision_opens_whole(path):
-    with sa.create_engine(sa.URL.create("sqlite", database=str(path)), poolclass=sa.NullPool).begin() as old:
-        settings = Config(attributes={"connection": old})
-        settings.set_main_option("script_location", str(MIGRATIONS))
-        command.upgrade(settings, "0001")
+    with first_revision(path) as old:
         old.exec_driver_sql("INSERT INTO runs VALUES (1, 'a', 'bench', 1, 0, 'print')")
         old.exec_driver_sql(
             "INSERT INTO jobs (run, position, copy, attempts, job) VALUES ('a', 1, 0, 0, ?)", (wire.to_bytes(job()),)

@@ -6,9 +6,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from kernelfarm.model.errors import FarmError
-from kernelfarm_tracker.store.tables import REVISION
+from kernelfarm_tracker.store.tables import REVISION, metadata
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+# Alembic's own record.
+_VERSION = sa.Table("alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True))
 
 
 def open_sqlite(path: Path) -> sa.Connection:
@@ -36,12 +38,16 @@ def open_sqlite(path: Path) -> sa.Connection:
 
 
 def _migrate(connection: sa.Connection, name: str) -> None:
-    found = None
-    if sa.inspect(connection).has_table("alembic_version"):
-        found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    """Alembic is loaded only to change an old store, since it would slow every start of a private farm."""
+    if not sa.inspect(connection).has_table(_VERSION.name):
+        metadata.create_all(connection, checkfirst=False)
+        _VERSION.create(connection)
+        connection.execute(_VERSION.insert().values(version_num=REVISION))
+        return
+    found = connection.scalar(sa.select(_VERSION)) or ""
     if found == REVISION:
-        return  # without loading Alembic, which would slow every start of a private farm
-    if found is not None and found > REVISION:
+        return
+    if found > REVISION:
         raise FarmError(f"{name} has format {found}, and this release reads up to {REVISION}. Upgrade kernelfarm.")
     from alembic import command, config
 
