@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kernelfarm.model.dtypes import round_up
 from kernelfarm.model.job import Argument
+from kernelfarm_device_server.memory_file import memory_file
 
 # On each side of a buffer. It holds the overrun of a largest block of 1024 float4s, and is a
 # multiple of every device's alignment for sub-buffers.
@@ -43,7 +44,7 @@ class Exchange:
     """The server's main process makes it and sets its size. Each child maps it."""
 
     def __init__(self, descriptor: int | None = None) -> None:
-        self.descriptor = os.memfd_create("exchange") if descriptor is None else descriptor
+        self.descriptor = memory_file("exchange") if descriptor is None else descriptor
         self._resident: mmap.mmap | None = None
 
     def reset(self, size_bytes: int = 0, *, wiped: bool = False) -> None:

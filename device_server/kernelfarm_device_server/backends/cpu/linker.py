@@ -15,6 +15,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from kernelfarm.model.result import Status, TaskFailedError
+from kernelfarm_device_server.memory_file import memory_file
 
 # What a C or C++ program is linked with by default.
 _STANDARD_LIBRARIES = ("libm.so.6", "libmvec.so.1", "libgcc_s.so.1", "libstdc++.so.6")
@@ -75,7 +76,7 @@ class Linker:
     def _open_shared(self, binary: bytes, symbols: Sequence[str]) -> dict[str, int | None]:
         self.tainted = True
         # The descriptor stays open: the loader knows a library by its path, which must not recur.
-        path = Path(f"/proc/self/fd/{os.memfd_create('kernel')}")
+        path = Path(f"/proc/self/fd/{memory_file('kernel')}")
         path.write_bytes(binary)
         try:
             library = ctypes.CDLL(str(path), os.RTLD_NOW | os.RTLD_DEEPBIND)

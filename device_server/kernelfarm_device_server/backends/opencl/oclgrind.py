@@ -11,6 +11,7 @@ from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm_device_server.backends.interface import Bytes, Reading
 from kernelfarm_device_server.backends.opencl.session import OpenClBuffer, OpenClSession, OpenClStep
 from kernelfarm_device_server.exchange import GUARD_BYTES
+from kernelfarm_device_server.memory_file import memory_file
 
 _MOST_REPORTS = 5
 _PLACE = re.compile(r"At line (\d+) \(column \d+\) of (.+):")
@@ -25,7 +26,7 @@ def simulates(device: cl.Device) -> bool:
 @functools.cache
 def open_log() -> int:
     """Call this before making a context."""
-    log = os.memfd_create("oclgrind")
+    log = memory_file("oclgrind")
     os.environ |= {"OCLGRIND_LOG": f"/proc/self/fd/{log}", "OCLGRIND_DATA_RACES": "1", "OCLGRIND_MAX_ERRORS": "100"}
     return log
 
