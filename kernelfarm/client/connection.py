@@ -29,7 +29,7 @@ RECONNECT_PATIENCE_S, FIRST_PATIENCE_S = 600.0, 1.0
 NOTICE_AFTER_S = 3.0
 RETRY_S = 0.1
 _NEVER_SENT = ("failed to connect", "errors resolving", "DNS resolution failed")
-# A try that lasted longer than this was connected, or asleep, and so the count of time away starts again.
+# A try that lasted longer than this was connected or asleep for most of that time, so it counts for little.
 _LONGEST_TRY_S = 15.0
 
 
@@ -74,9 +74,8 @@ class Connection:
                 answer = action()
             except grpc.RpcError as error:
                 patience_s = self._patience_s if self._has_answered or self.is_private else FIRST_PATIENCE_S
-                step_s = RETRY_S + (time.monotonic() - start) * tried
-                if step_s > _LONGEST_TRY_S:
-                    away_s = step_s = 0.0
+                took_s = (time.monotonic() - start) * tried
+                step_s = RETRY_S + (took_s if took_s < _LONGEST_TRY_S else FIRST_PATIENCE_S)
                 connected |= not (error.details() or "").startswith(_NEVER_SENT)
                 if error.code() not in TRANSIENT or away_s >= min(patience_s, most_patience_s):
                     raise self._explain(error, connected) from None

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import shutil
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -97,6 +98,7 @@ def _own_workers(server: grpc.aio.Server, keyring: Keyring | None, settings: Tra
     """They come by a Unix socket, and so depend on no name or certificate."""
     endpoint = f"unix:/proc/self/fd/{os.open(settings.data, os.O_RDONLY)}/workers.sock"  # a short path
     server.add_insecure_port(endpoint)
+    shutil.rmtree(settings.data / "work", ignore_errors=True)  # what they left, if they were killed
     services, key = entry_points(group="kernelfarm.private_farm"), settings.door.key
     return [
         services[name].load()(

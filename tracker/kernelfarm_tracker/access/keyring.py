@@ -75,7 +75,8 @@ class Keyring:
     def lend(self, role: TokenRole) -> str:
         """Return the secret of a token that is never listed, and lasts as long as this process."""
         token, secret = new_token(role, f"own-{role}")
-        self._lent[_digest(secret)] = token
+        # The same id at each start, so that its worker is known for the one that was here before.
+        self._lent[_digest(secret)] = dataclasses.replace(token, id=token.name)
         return secret
 
     async def revoke(self, token_id: str) -> Token:
