@@ -165,6 +165,11 @@ def test_going_over_a_limit_costs_one_job_and_names_it(confined, body, says):
     assert_passes(after)
 
 
+def test_memory_that_processes_share_counts_once(confined):
+    body = "static int forked; for (; forked < 30; forked++) if (!fork()) pause(); usleep(250000); *out = 1;"
+    assert_passes(run_one(confined.farm, c_kernel(body), on="server=on", samples=1, warmup=0))
+
+
 def test_one_huge_allocation_fails_at_once(confined):
     result = python(confined, "np.ones(1 << 31, np.uint8)[0]")
     assert (result.status, "MemoryError" in result.message) == ("invalid", True)

@@ -5,6 +5,7 @@ Resource limits count for one process or for a whole user, and cgroups are seldo
 
 import contextlib
 import os
+import re
 import resource
 from collections.abc import Collection, Iterator
 
@@ -32,7 +33,8 @@ class Watchdog:
             processes, threads = self._families[child]
             if threads > policy.processes:
                 yield child, f"having over {policy.processes} processes and threads, the worker's --process-limit"
-            elif sum(map(_resident_bytes, processes)) > policy.memory_bytes:
+            # The quick count has a page once for each process that shares it. The exact one walks their page tables.
+            elif all(sum(map(count, processes)) > policy.memory_bytes for count in (_resident_bytes, _own_share_bytes)):
                 yield child, f"using over {policy.memory_bytes} bytes of memory, the worker's --memory-limit"
 
 
@@ -52,6 +54,11 @@ def _family(child: int, enough: int) -> tuple[list[int], int]:
 def _resident_bytes(pid: int) -> int:
     fields = _read(f"/proc/{pid}/statm").split()
     return int(fields[1]) * resource.getpagesize() if fields else 0
+
+
+def _own_share_bytes(pid: int) -> int:
+    found = re.search(rb"^Pss: +(\d+) kB", _read(f"/proc/{pid}/smaps_rollup"), re.MULTILINE)
+    return int(found[1]) << 10 if found else _resident_bytes(pid)
 
 
 def _read(path: str) -> bytes:
