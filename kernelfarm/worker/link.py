@@ -117,11 +117,21 @@ class TrackerLink:
                 await asyncio.sleep(RECONNECT_S)
 
     async def _converse(self, stream: _Stream) -> None:
-        reporting = asyncio.create_task(self._report(stream))
-        try:
+        async def listen() -> None:
             async for orders in stream:
                 self._obey(orders)
+
+        listening, reporting = asyncio.create_task(listen()), asyncio.create_task(self._report(stream))
+        try:
+            await asyncio.wait([listening, reporting], return_when=asyncio.FIRST_COMPLETED)
+            # A stream that can't be written is over, even if its status never reaches the reading side.
+            await asyncio.wait([listening], timeout=GOODBYE_PATIENCE_S)
+            if listening.done() and not listening.cancelled():
+                listening.result()
+            elif not self._leaving:
+                log.warning("the stream to %s broke. This worker will open another.", self._address)
         finally:
+            listening.cancel()
             reporting.cancel()
             stream.cancel()
 
