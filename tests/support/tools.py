@@ -24,7 +24,24 @@ def _in_rocm(path):
 VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
 _VULKAN_LAYERS = "[layer.layerName for layer in vulkan.vkEnumerateInstanceLayerProperties()]"
 _ANY_VULKAN_DEVICE = "from kernelfarm_device_server.backends.vulkan import BACKEND; assert BACKEND.find_devices()"
+# Google Benchmark's own tool.
+COMPARE_PY = Path("/usr/share/benchmark/compare.py")
+# The programs that each needs on PATH, and the packages that have them.
+_PROGRAMS = {
+    "actionlint": ("actionlint", "conda-forge's actionlint"),
+    "chromium": ("chromium", "chromium"),
+    "compose": ("docker-compose", "conda-forge's docker-compose"),
+    "git": ("git", "git"),
+    "helm": ("helm", "conda-forge's kubernetes-helm"),
+    "kubernetes": ("kube-apiserver kubectl etcd", "conda-forge's kubernetes-server, kubernetes-client and etcd"),
+    "openssl": ("openssl", "openssl"),
+    "postgresql": ("initdb postgres", "conda-forge's postgresql"),
+    "s3": ("weed", "conda-forge's seaweedfs"),
+    "slurm": ("slurmctld slurmd sbatch munged", "slurmctld, slurmd, slurm-client and munge"),
+    "systemd": ("systemd-analyze", "systemd"),
+}
 _CHECKS = {
+    "compare.py": (COMPARE_PY.exists, "no compare.py of Google Benchmark's: install libbenchmark-tools"),
     "cc": (lambda: shutil.which("cc"), "no C compiler: install gcc"),
     "c++": (lambda: shutil.which("c++"), "no C++ compiler: install g++"),
     "cross cc": (lambda: shutil.which("aarch64-linux-gnu-gcc"), "no cross-compiler: install gcc-aarch64-linux-gnu"),
@@ -65,12 +82,15 @@ _CHECKS = {
         lambda: find_level("auto") == "landlock+seccomp",
         "no full sandbox: install libseccomp2, on a kernel that has Landlock",
     ),
-    "openssl": (lambda: shutil.which("openssl"), "no openssl: install openssl"),
     "two cores": (lambda: len(os.sched_getaffinity(0)) > 1, "this needs two cores"),
 }
 
 
 @functools.cache
 def missing(tool):
+    if tool in _PROGRAMS:
+        programs, packages = _PROGRAMS[tool]
+        absent = [name for name in programs.split() if not shutil.which(name)]
+        return f"no {absent[0]} on PATH: install {packages}" if absent else None
     present, remedy = _CHECKS[tool]
     return None if present() else remedy
