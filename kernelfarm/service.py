@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
-import logging
 import signal
 from collections.abc import Callable, Coroutine
 from typing import Any
+
+from kernelfarm.logs import start_logging
 
 
 def run_until_drained(start: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
@@ -15,8 +16,7 @@ def run_until_drained(start: Callable[[asyncio.Event], Coroutine[Any, Any, None]
 
 
 def run_until_signalled(service: Coroutine[Any, Any, None], draining: asyncio.Event | None = None) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
-    logging.getLogger("alembic").setLevel(logging.WARNING)
+    start_logging()
 
     async def main() -> None:
         task = asyncio.create_task(service)

@@ -63,8 +63,10 @@ def make_app(first_argument: str = "") -> typer.Typer:
     if first_argument not in (command.__name__ for command in COMMANDS):
         from importlib.metadata import entry_points
 
+        from kernelfarm.cli.services import add_command
+
         for entry in entry_points(group="kernelfarm.commands"):
-            app.command(entry.name)(entry.load())
+            add_command(app, entry.name, entry.load())
     return app
 
 

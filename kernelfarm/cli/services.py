@@ -2,24 +2,35 @@
 
 import functools
 import inspect
+import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option, Typer
 
 from kernelfarm.cli import options as opt
+from kernelfarm.cli.variables import CommandWithVariables
+from kernelfarm.logs import LogFormat, LogLevel, start_logging
 from kernelfarm.model.access import TokenRole
-from kernelfarm.model.errors import UsageError
+from kernelfarm.model.errors import FarmError, UsageError
+
+log = logging.getLogger(__name__)
+
+SERVICES = ("tracker", "builder", "device-server")
 
 
 def _option(kind: Any, metavar: str, meaning: str, **settings: Any) -> Any:
     return Annotated[kind | None, Option(metavar=metavar, help=meaning, **settings)]
 
 
+_LOG_OPTIONS = {
+    "log_format": _option(LogFormat, "text|json", "Default: text."),
+    "log_level": _option(LogLevel, "LEVEL", "debug, info, warning or error. Default: info.", case_sensitive=False),
+}
 _WORKER_OPTIONS = {
-    "tracker": _option(str, "URL", "Default: $KFARM_TRACKER, or that of this role's login."),
+    "tracker": _option(str, "URL", "Default: that of this role's login."),
     "ca": opt.Ca,
     "name": _option(str, "N", "Default: the host's name."),
     "cpus": _option(str, "0,1", "The cores to use. Default: all that are allowed."),
@@ -38,6 +49,31 @@ _WORKER_OPTIONS = {
 }
 
 
+def add_command(app: Typer, name: str, command: Callable[..., None]) -> None:
+    """Add an entry point's command. A service gets the options of its log, and a variable for each option."""
+    if name in SERVICES:
+        app.command(name, cls=CommandWithVariables)(_with_logging(command))
+    else:
+        app.command(name)(command)
+
+
+def _with_logging(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def logged(log_format: LogFormat | None, log_level: LogLevel | None, **given: Any) -> None:
+        start_logging(log_format or LogFormat.TEXT, log_level or LogLevel.INFO)
+        try:
+            command(**given)
+        except (UsageError, FarmError) as error:
+            if log_format != LogFormat.JSON:
+                raise
+            from kernelfarm.cli.main import EXIT_FARM, EXIT_USAGE  # which imports this module
+
+            log.critical("%s", error)  # a collector of JSON would drop the line that matters most
+            raise Exit(EXIT_USAGE if isinstance(error, UsageError) else EXIT_FARM) from None
+
+    return _declare(logged, inspect.signature(command).parameters.values(), _LOG_OPTIONS)
+
+
 def worker_command(role: TokenRole) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the options of every worker. Its first parameter gets them, as WorkerSettings."""
 
@@ -51,20 +87,20 @@ def worker_command(role: TokenRole) -> Callable[[Callable[..., None]], Callable[
             command(WorkerSettings.of(find_tracker(common.pop("tracker"), common.pop("ca"), role), **common), **given)
 
         _, *own = inspect.signature(command).parameters.values()
-        keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        parameters = [
-            *own,
-            *(
-                inspect.Parameter(name, keyword, default=None, annotation=kind)
-                for name, kind in _WORKER_OPTIONS.items()
-            ),
-        ]
-        # Typer reads a command's options from these two.
-        vars(with_settings)["__signature__"] = inspect.Signature(parameters)
-        with_settings.__annotations__ = {each.name: each.annotation for each in parameters}
-        return with_settings
+        return _declare(with_settings, own, _WORKER_OPTIONS)
 
     return decorate
+
+
+def _declare(
+    command: Callable[..., None], own: Iterable[inspect.Parameter], added: dict[str, Any]
+) -> Callable[..., None]:
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [*own, *(inspect.Parameter(name, keyword, default=None, annotation=added[name]) for name in added)]
+    # Typer reads a command's options from these two.
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
 
 
 def require_linux() -> None:

@@ -1,4 +1,8 @@
-"""The settings that every worker has. Each comes from its option, or else from a variable such as KFARM_LOCK_DIR."""
+"""The settings that every worker has.
+
+The workers of a private farm and of --with-workers have no command line, so the variables that they take, such as
+KFARM_LOCK_DIR, are read here too.
+"""
 
 import math
 import os
@@ -106,7 +110,7 @@ def _amount(option: str, given: str | None, default: int) -> int:
 
 
 def _list(option: str, given: Sequence[str] | None) -> tuple[str, ...]:
-    return tuple(filter(None, (*(given or ()), *_variable(option).split(":"))))
+    return tuple(dict.fromkeys(filter(None, (*(given or ()), *_variable(option).split(":")))))
 
 
 def _paths(option: str, given: Sequence[str] | None) -> tuple[str, ...]:
