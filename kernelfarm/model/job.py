@@ -1,5 +1,6 @@
 """A job: one point of a benchmark, as data. See proto/kernelfarm/v1/job.proto."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from enum import StrEnum, auto
 from typing import TypeAlias
 
 from kernelfarm.model.dtypes import DataType
+from kernelfarm.model.evidence import DEFAULT_ALPHA, DEFAULT_MARGIN
 from kernelfarm.model.languages import GENERATED
 
 DefineValue: TypeAlias = int | float | str | bool
@@ -146,11 +148,42 @@ class Policy:
 
 
 @dataclass(frozen=True, slots=True)
+class Model:
+    backend: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.backend} on {self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    run: str
+    submitted: float
+    commit: str | None
+    device: Model
+    driver: str
+    compiler: str
+    target: str
+    median_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    baseline: "Job"
+    margin: float = DEFAULT_MARGIN
+    alpha: float = DEFAULT_ALPHA
+    budget_s: float | None = None
+    stored: tuple[Sighting, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Placement:
     selector: str = ""
     wait_for_device_s: float = 0.0
     build_only: bool = False
     target: str | None = None
+    required: tuple[Model, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +200,13 @@ class Job:
     flops: float | None = None
     bytes: float | None = None
     probe: Probe | None = None
+    margin: float | None = None
+    pairing: Pairing | None = None
+
+    @property
+    def sides(self) -> tuple["Job", ...]:
+        """A and then B, or just this job."""
+        return (self.pairing.baseline, self) if self.pairing else (self,)
 
     @property
     def title(self) -> str:
@@ -184,16 +224,24 @@ class Job:
     def program_for(self, backend: str) -> Program:
         return self.programs[self.backends.index(backend)]
 
+    def alone(self) -> "Job":
+        """Return just what is measured: with no partner, and nothing about how or where."""
+        return dataclasses.replace(self, policy=Policy(), placement=Placement(), pairing=None)
+
     def array_files(self) -> Iterator[File]:
         """Yield the files that the job's arrays are made from."""
-        for argument in self.arguments:
+        for argument in (argument for side in self.sides for argument in side.arguments):
             yield from (recipe.file for recipe in argument.recipes if recipe.file)
 
     def files(self) -> Iterator[File]:
         yield from self.array_files()
-        for program in self.programs:
+        for program in (program for side in self.sides for program in side.programs):
             for source in program.sources:
                 yield from source.files
+
+
+def blame_side(message: str, *, is_baseline: bool) -> str:
+    return f"{'the old kernel (A)' if is_baseline else 'the new kernel (B)'}: {message}"
 
 
 def describe_point(values: Mapping[str, DefineValue]) -> str:

@@ -37,6 +37,19 @@ class WorkerStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class Context:
+    kind: str = "run"
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+    a: str | None = None
+    b: str | None = None
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class RunSummary:
     run: str
     title: str
@@ -46,6 +59,7 @@ class RunSummary:
     failed: int
     user: str = ""
     priority: int = 0
+    context: Context = Context()
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,3 +71,4 @@ class FarmStatus:
     runs: tuple[RunSummary, ...]
     limits: dict[str, int] = field(default_factory=dict)
     quotas: tuple[Quota, ...] = ()
+    drained: tuple[str, ...] = ()

@@ -7,7 +7,8 @@ from enum import StrEnum, auto
 from typing import Any
 
 from kernelfarm.model.device import Device
-from kernelfarm.model.job import CacheMode, DefineValue, File, Probe
+from kernelfarm.model.evidence import Verdict
+from kernelfarm.model.job import CacheMode, DefineValue, File, Probe, Sighting
 
 
 class Status(StrEnum):
@@ -91,6 +92,28 @@ class Lease:
 
 
 @dataclass(frozen=True, slots=True)
+class Side:
+    name: str
+    defines: dict[str, DefineValue]
+    build: Build | None = None
+    timing: Timing | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Versus:
+    verdict: Verdict = Verdict.INCONCLUSIVE
+    ratio: float | None = None
+    ci: tuple[float, ...] = ()
+    ratios: tuple[float, ...] = ()
+    margin: float
+    alpha: float
+    family: int
+    baseline: Side
+    unchanged: bool = False
+    stored: Sighting | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Roofline:
     """The least time that the device's ceilings allow, over the median; and which ceiling that is."""
 
@@ -117,6 +140,7 @@ class Result:
     timing: Timing | None = None
     lease: Lease | None = None
     arrays: str | None = None
+    versus: Versus | None = field(default=None, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -143,8 +167,10 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         """Return what `--json` prints for this result."""
         roofline = self.roofline and dataclasses.asdict(self.roofline)
+        own = dataclasses.asdict(dataclasses.replace(self, versus=None))
+        del own["versus"]  # it is printed as a comparison
         return {
-            **dataclasses.asdict(self),
+            **own,
             "gflop_per_s": self.gflop_per_s,
             "gb_per_s": self.gb_per_s,
             "roofline": roofline,

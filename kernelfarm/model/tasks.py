@@ -95,6 +95,8 @@ class JobTask:
     device: str
     entries: tuple[Entry, ...]
     user: str = ""
+    baseline_entries: tuple[Entry, ...] = ()
+    family: int = 0
 
 
 class ParameterKind(StrEnum):
@@ -168,3 +170,5 @@ class Outcome:
     timing: Timing | None = None
     lease: Lease | None = None
     arrays: str | None = None
+    ratios: tuple[float, ...] = ()
+    baseline_timing: Timing | None = None

@@ -6,8 +6,9 @@ import re
 
 from kernelfarm.model.dtypes import FORMATS, DataType
 from kernelfarm.model.errors import UsageError
-from kernelfarm.model.job import Argument, Job, Placement, Policy, Program, RecipeKind, Role, Source
+from kernelfarm.model.job import Argument, Job, Pairing, Placement, Policy, Program, RecipeKind, Role, Source
 from kernelfarm.model.languages import BACKEND_OF_LANGUAGE, BACKENDS, GENERATED
+from kernelfarm.model.overview import Context
 from kernelfarm.model.selector import Selector
 from kernelfarm.model.target import Target
 
@@ -17,6 +18,8 @@ MAX_SAMPLES = 1_000_000
 # Beyond any device, and low enough that sums of them fit the protocol's 64 bits.
 MAX_BYTES = 2**52
 MAX_AXES = 32  # NumPy's own limit is not much higher
+MAX_LABELS, MAX_LABEL_LENGTH = 64, 1000
+MAX_REQUIRED = 1000
 
 
 def validate_policy(policy: Policy) -> None:
@@ -32,9 +35,29 @@ def validate_placement(placement: Placement) -> None:
     Selector.parse(placement.selector)
     wait = placement.wait_for_device_s
     _require(wait >= 0, f"--wait-for-device must be 0 seconds or more, not {wait:g}.")
+    _require(len(placement.required) <= MAX_REQUIRED, f"a job can require up to {MAX_REQUIRED} models of device.")
     if placement.target is not None:
         _require(placement.build_only, "only a build can name its target.")
         Target.parse(placement.target)
+
+
+def validate_margin(margin: float, option: str = "--margin") -> None:
+    _require(0 <= margin < 1, f"{option} is a fraction from 0 to below 1, such as 0.02 for 2%, not {margin:g}.")
+
+
+def validate_test(margin: float, alpha: float, budget_s: float | None) -> None:
+    validate_margin(margin)
+    _require(1e-12 <= alpha < 1, f"--alpha is a probability between 1e-12 and 1, such as 0.05, not {alpha:g}.")
+    if budget_s is not None:
+        _require(0 < budget_s < math.inf, f"--budget must be a number of seconds above 0, not {budget_s:g}.")
+
+
+def validate_context(context: Context) -> None:
+    _require(len(context.labels) <= MAX_LABELS and all(context.labels), f"a run has up to {MAX_LABELS} named labels.")
+    texts = (context.kind, context.commit, context.branch, *context.labels, *context.labels.values())
+    short = all(len(text or "") <= MAX_LABEL_LENGTH for text in texts)
+    _require(short, f"a label, a commit or a branch has up to {MAX_LABEL_LENGTH} characters.")
+    _require(not context.kind or context.kind.isidentifier(), "a run's kind is one word.")
 
 
 def validate_shape(shape: tuple[int, ...], dtype: DataType) -> None:
@@ -62,6 +85,18 @@ def validate_job(job: Job) -> None:
     for file in job.files():
         _require(bool(DIGEST.fullmatch(file.digest)), f"'{file.path}' has a malformed digest.")
         _validate_path(file.path)
+    if job.margin is not None:
+        validate_margin(job.margin, "its margin")
+    if job.pairing:
+        _validate_pairing(job, job.pairing)
+
+
+def _validate_pairing(job: Job, pairing: Pairing) -> None:
+    validate_test(pairing.margin, pairing.alpha, pairing.budget_s)
+    _require(pairing.baseline.pairing is None, "its baseline has a pairing too.")
+    _require(set(job.backends) == set(pairing.baseline.backends), "its baseline has other back ends.")
+    _require(not (job.placement.build_only or job.policy.save), "a comparison can't only build, or save its arrays.")
+    validate_job(pairing.baseline)
 
 
 def _require(condition: bool, complaint: str) -> None:

@@ -42,10 +42,11 @@ def verify_memory(job: Job, device: Device) -> None:
                 f"{device.name} is {device.max_buffer_bytes} bytes. Use smaller sizes."
             )
     # A buffer that is restored between passes has a spare copy.
-    total = sum(buffer.size_bytes * (1 + buffer.is_restored) for buffer in job.buffers)
+    total = sum(buffer.size_bytes * (1 + buffer.is_restored) for side in job.sides for buffer in side.buffers)
     if total > device.memory_bytes:
+        whose = "both sides' buffers" if job.pairing else "the buffers"
         raise _invalid(
-            f"the buffers need {total} bytes, but {device.name} has {device.memory_bytes} bytes. Use smaller sizes."
+            f"{whose} need {total} bytes, but {device.name} has {device.memory_bytes} bytes. Use smaller sizes."
         )
 
 

@@ -15,14 +15,14 @@ from typing import Any, TypeVar
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from kernelfarm.v1 import access_pb2, farm_pb2, job_pb2, result_pb2, worker_pb2
+from kernelfarm.v1 import access_pb2, farm_pb2, job_pb2, records_pb2, result_pb2, worker_pb2
 
 T = TypeVar("T")
 Convert = Callable[[Any], Any]
 
 MESSAGES: dict[str, type[Message]] = {
     name: getattr(module, name)
-    for module in (access_pb2, job_pb2, result_pb2, farm_pb2, worker_pb2)
+    for module in (access_pb2, job_pb2, result_pb2, farm_pb2, records_pb2, worker_pb2)
     for name in module.DESCRIPTOR.message_types_by_name
 }
 _ONEOF_FIELD = {bool: "flag", int: "integer", float: "real", str: "text"}

@@ -24,15 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1akernelfarm/v1/access.proto\x12\rkernelfarm.v1\"\x8d\x01\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04role\x18\x02 \x01(\x0e\x32\x18.kernelfarm.v1.TokenRole\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x01\x12\x14\n\x07\x65xpires\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07revoked\x18\x06 \x01(\x08\x42\n\n\x08_expires\"\x0f\n\rWhoAmIRequest\"r\n\x12\x43reateTokenRequest\x12&\n\x04role\x18\x01 \x01(\x0e\x32\x18.kernelfarm.v1.TokenRole\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x17\n\nlifetime_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_lifetime_s\"L\n\x08NewToken\x12#\n\x05token\x18\x01 \x01(\x0b\x32\x14.kernelfarm.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x0b\n\x03url\x18\x03 \x01(\t\"\x13\n\x11ListTokensRequest\".\n\x06Tokens\x12$\n\x06tokens\x18\x01 \x03(\x0b\x32\x14.kernelfarm.v1.Token\"\x15\n\x07TokenId\x12\n\n\x02id\x18\x01 \x01(\t\"w\n\x05Quota\x12\x0c\n\x04user\x18\x01 \x01(\t\x12\x14\n\x07\x64\x65vices\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\x04jobs\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x15\n\x08priority\x18\x04 \x01(\x05H\x02\x88\x01\x01\x42\n\n\x08_devicesB\x07\n\x05_jobsB\x0b\n\t_priority*\x81\x01\n\tTokenRole\x12\x1a\n\x16TOKEN_ROLE_UNSPECIFIED\x10\x00\x12\x13\n\x0fTOKEN_ROLE_USER\x10\x01\x12\x15\n\x11TOKEN_ROLE_DEVICE\x10\x02\x12\x16\n\x12TOKEN_ROLE_BUILDER\x10\x03\x12\x14\n\x10TOKEN_ROLE_ADMIN\x10\x04\x32\xcd\x02\n\x06\x41\x63\x63\x65ss\x12<\n\x06WhoAmI\x12\x1c.kernelfarm.v1.WhoAmIRequest\x1a\x14.kernelfarm.v1.Token\x12I\n\x0b\x43reateToken\x12!.kernelfarm.v1.CreateTokenRequest\x1a\x17.kernelfarm.v1.NewToken\x12\x45\n\nListTokens\x12 .kernelfarm.v1.ListTokensRequest\x1a\x15.kernelfarm.v1.Tokens\x12;\n\x0bRevokeToken\x12\x16.kernelfarm.v1.TokenId\x1a\x14.kernelfarm.v1.Token\x12\x36\n\x08SetQuota\x12\x14.kernelfarm.v1.Quota\x1a\x14.kernelfarm.v1.Quotab\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1akernelfarm/v1/access.proto\x12\rkernelfarm.v1\"\x8d\x01\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04role\x18\x02 \x01(\x0e\x32\x18.kernelfarm.v1.TokenRole\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x01\x12\x14\n\x07\x65xpires\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07revoked\x18\x06 \x01(\x08\x42\n\n\x08_expires\"\x0f\n\rWhoAmIRequest\"r\n\x12\x43reateTokenRequest\x12&\n\x04role\x18\x01 \x01(\x0e\x32\x18.kernelfarm.v1.TokenRole\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x17\n\nlifetime_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_lifetime_s\"L\n\x08NewToken\x12#\n\x05token\x18\x01 \x01(\x0b\x32\x14.kernelfarm.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x0b\n\x03url\x18\x03 \x01(\t\"\x13\n\x11ListTokensRequest\".\n\x06Tokens\x12$\n\x06tokens\x18\x01 \x03(\x0b\x32\x14.kernelfarm.v1.Token\"\x15\n\x07TokenId\x12\n\n\x02id\x18\x01 \x01(\t\"&\n\x05\x44rain\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x64rained\x18\x02 \x01(\x08\"w\n\x05Quota\x12\x0c\n\x04user\x18\x01 \x01(\t\x12\x14\n\x07\x64\x65vices\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\x04jobs\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x15\n\x08priority\x18\x04 \x01(\x05H\x02\x88\x01\x01\x42\n\n\x08_devicesB\x07\n\x05_jobsB\x0b\n\t_priority*\x81\x01\n\tTokenRole\x12\x1a\n\x16TOKEN_ROLE_UNSPECIFIED\x10\x00\x12\x13\n\x0fTOKEN_ROLE_USER\x10\x01\x12\x15\n\x11TOKEN_ROLE_DEVICE\x10\x02\x12\x16\n\x12TOKEN_ROLE_BUILDER\x10\x03\x12\x14\n\x10TOKEN_ROLE_ADMIN\x10\x04\x32\x87\x03\n\x06\x41\x63\x63\x65ss\x12<\n\x06WhoAmI\x12\x1c.kernelfarm.v1.WhoAmIRequest\x1a\x14.kernelfarm.v1.Token\x12I\n\x0b\x43reateToken\x12!.kernelfarm.v1.CreateTokenRequest\x1a\x17.kernelfarm.v1.NewToken\x12\x45\n\nListTokens\x12 .kernelfarm.v1.ListTokensRequest\x1a\x15.kernelfarm.v1.Tokens\x12;\n\x0bRevokeToken\x12\x16.kernelfarm.v1.TokenId\x1a\x14.kernelfarm.v1.Token\x12\x36\n\x08SetQuota\x12\x14.kernelfarm.v1.Quota\x1a\x14.kernelfarm.v1.Quota\x12\x38\n\nSetDrained\x12\x14.kernelfarm.v1.Drain\x1a\x14.kernelfarm.v1.Drainb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernelfarm.v1.access_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TOKENROLE']._serialized_start=614
-  _globals['_TOKENROLE']._serialized_end=743
+  _globals['_TOKENROLE']._serialized_start=654
+  _globals['_TOKENROLE']._serialized_end=783
   _globals['_TOKEN']._serialized_start=46
   _globals['_TOKEN']._serialized_end=187
   _globals['_WHOAMIREQUEST']._serialized_start=189
@@ -47,8 +47,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TOKENS']._serialized_end=467
   _globals['_TOKENID']._serialized_start=469
   _globals['_TOKENID']._serialized_end=490
-  _globals['_QUOTA']._serialized_start=492
-  _globals['_QUOTA']._serialized_end=611
-  _globals['_ACCESS']._serialized_start=746
-  _globals['_ACCESS']._serialized_end=1079
+  _globals['_DRAIN']._serialized_start=492
+  _globals['_DRAIN']._serialized_end=530
+  _globals['_QUOTA']._serialized_start=532
+  _globals['_QUOTA']._serialized_end=651
+  _globals['_ACCESS']._serialized_start=786
+  _globals['_ACCESS']._serialized_end=1177
 # @@protoc_insertion_point(module_scope)

@@ -76,6 +76,14 @@ class TokenId(_message.Message):
     id: str
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
+class Drain(_message.Message):
+    __slots__ = ("name", "drained")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DRAINED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    drained: bool
+    def __init__(self, name: _Optional[str] = ..., drained: bool = ...) -> None: ...
+
 class Quota(_message.Message):
     __slots__ = ("user", "devices", "jobs", "priority")
     USER_FIELD_NUMBER: _ClassVar[int]

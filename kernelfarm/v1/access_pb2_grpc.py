@@ -59,6 +59,11 @@ class AccessStub(object):
                 request_serializer=kernelfarm_dot_v1_dot_access__pb2.Quota.SerializeToString,
                 response_deserializer=kernelfarm_dot_v1_dot_access__pb2.Quota.FromString,
                 _registered_method=True)
+        self.SetDrained = channel.unary_unary(
+                '/kernelfarm.v1.Access/SetDrained',
+                request_serializer=kernelfarm_dot_v1_dot_access__pb2.Drain.SerializeToString,
+                response_deserializer=kernelfarm_dot_v1_dot_access__pb2.Drain.FromString,
+                _registered_method=True)
 
 
 class AccessServicer(object):
@@ -102,6 +107,14 @@ class AccessServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetDrained(self, request, context):
+        """Drained workers finish what they hold and get nothing more, through restarts on either side.
+        NOT_FOUND: no worker has that name, and none of that name is drained.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AccessServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -129,6 +142,11 @@ def add_AccessServicer_to_server(servicer, server):
                     servicer.SetQuota,
                     request_deserializer=kernelfarm_dot_v1_dot_access__pb2.Quota.FromString,
                     response_serializer=kernelfarm_dot_v1_dot_access__pb2.Quota.SerializeToString,
+            ),
+            'SetDrained': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetDrained,
+                    request_deserializer=kernelfarm_dot_v1_dot_access__pb2.Drain.FromString,
+                    response_serializer=kernelfarm_dot_v1_dot_access__pb2.Drain.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -266,6 +284,33 @@ class Access(object):
             '/kernelfarm.v1.Access/SetQuota',
             kernelfarm_dot_v1_dot_access__pb2.Quota.SerializeToString,
             kernelfarm_dot_v1_dot_access__pb2.Quota.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetDrained(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelfarm.v1.Access/SetDrained',
+            kernelfarm_dot_v1_dot_access__pb2.Drain.SerializeToString,
+            kernelfarm_dot_v1_dot_access__pb2.Drain.FromString,
             options,
             channel_credentials,
             insecure,

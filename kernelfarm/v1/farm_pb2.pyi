@@ -36,18 +36,42 @@ class Jobs(_message.Message):
     def __init__(self, jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ...) -> None: ...
 
 class SubmitRequest(_message.Message):
-    __slots__ = ("run", "jobs", "blobs", "attached", "priority")
+    __slots__ = ("run", "jobs", "blobs", "attached", "priority", "context")
     RUN_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     BLOBS_FIELD_NUMBER: _ClassVar[int]
     ATTACHED_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
     run: str
     jobs: _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]
     blobs: _containers.RepeatedCompositeFieldContainer[InlineBlob]
     attached: bool
     priority: int
-    def __init__(self, run: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ..., blobs: _Optional[_Iterable[_Union[InlineBlob, _Mapping]]] = ..., attached: bool = ..., priority: _Optional[int] = ...) -> None: ...
+    context: Context
+    def __init__(self, run: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ..., blobs: _Optional[_Iterable[_Union[InlineBlob, _Mapping]]] = ..., attached: bool = ..., priority: _Optional[int] = ..., context: _Optional[_Union[Context, _Mapping]] = ...) -> None: ...
+
+class Context(_message.Message):
+    __slots__ = ("kind", "commit", "branch", "dirty", "labels", "a", "b", "added", "removed")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    DIRTY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    ADDED_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    commit: str
+    branch: str
+    dirty: bool
+    labels: _containers.RepeatedCompositeFieldContainer[_result_pb2.Label]
+    a: str
+    b: str
+    added: _containers.RepeatedScalarFieldContainer[str]
+    removed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, kind: _Optional[str] = ..., commit: _Optional[str] = ..., branch: _Optional[str] = ..., dirty: bool = ..., labels: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., a: _Optional[str] = ..., b: _Optional[str] = ..., added: _Optional[_Iterable[str]] = ..., removed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class InlineBlob(_message.Message):
     __slots__ = ("digest", "data")
@@ -116,7 +140,7 @@ class GetStatusRequest(_message.Message):
     def __init__(self, own_runs: bool = ..., jobs: _Optional[int] = ...) -> None: ...
 
 class FarmStatus(_message.Message):
-    __slots__ = ("version", "workers", "unfinished", "pending", "runs", "limits", "quotas")
+    __slots__ = ("version", "workers", "unfinished", "pending", "runs", "limits", "quotas", "drained")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     UNFINISHED_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +148,7 @@ class FarmStatus(_message.Message):
     RUNS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     QUOTAS_FIELD_NUMBER: _ClassVar[int]
+    DRAINED_FIELD_NUMBER: _ClassVar[int]
     version: str
     workers: _containers.RepeatedCompositeFieldContainer[WorkerStatus]
     unfinished: int
@@ -131,7 +156,8 @@ class FarmStatus(_message.Message):
     runs: _containers.RepeatedCompositeFieldContainer[RunSummary]
     limits: _containers.RepeatedCompositeFieldContainer[_job_pb2.Size]
     quotas: _containers.RepeatedCompositeFieldContainer[_access_pb2.Quota]
-    def __init__(self, version: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., unfinished: _Optional[int] = ..., pending: _Optional[_Iterable[_Union[Pending, _Mapping]]] = ..., runs: _Optional[_Iterable[_Union[RunSummary, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., quotas: _Optional[_Iterable[_Union[_access_pb2.Quota, _Mapping]]] = ...) -> None: ...
+    drained: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., unfinished: _Optional[int] = ..., pending: _Optional[_Iterable[_Union[Pending, _Mapping]]] = ..., runs: _Optional[_Iterable[_Union[RunSummary, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., quotas: _Optional[_Iterable[_Union[_access_pb2.Quota, _Mapping]]] = ..., drained: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class WorkerStatus(_message.Message):
     __slots__ = ("name", "role", "connected", "tasks", "compilers", "problems", "version", "sandbox", "draining")
@@ -156,7 +182,7 @@ class WorkerStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., connected: bool = ..., tasks: _Optional[int] = ..., compilers: _Optional[_Iterable[str]] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., version: _Optional[str] = ..., sandbox: _Optional[str] = ..., draining: bool = ...) -> None: ...
 
 class RunSummary(_message.Message):
-    __slots__ = ("run", "title", "submitted", "total", "finished", "failed", "user", "priority")
+    __slots__ = ("run", "title", "submitted", "total", "finished", "failed", "user", "priority", "context")
     RUN_FIELD_NUMBER: _ClassVar[int]
     TITLE_FIELD_NUMBER: _ClassVar[int]
     SUBMITTED_FIELD_NUMBER: _ClassVar[int]
@@ -165,6 +191,7 @@ class RunSummary(_message.Message):
     FAILED_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
     run: str
     title: str
     submitted: float
@@ -173,4 +200,5 @@ class RunSummary(_message.Message):
     failed: int
     user: str
     priority: int
-    def __init__(self, run: _Optional[str] = ..., title: _Optional[str] = ..., submitted: _Optional[float] = ..., total: _Optional[int] = ..., finished: _Optional[int] = ..., failed: _Optional[int] = ..., user: _Optional[str] = ..., priority: _Optional[int] = ...) -> None: ...
+    context: Context
+    def __init__(self, run: _Optional[str] = ..., title: _Optional[str] = ..., submitted: _Optional[float] = ..., total: _Optional[int] = ..., finished: _Optional[int] = ..., failed: _Optional[int] = ..., user: _Optional[str] = ..., priority: _Optional[int] = ..., context: _Optional[_Union[Context, _Mapping]] = ...) -> None: ...

@@ -54,7 +54,7 @@ CACHE_MODE_COLD: CacheMode
 CACHE_MODE_WARM: CacheMode
 
 class Job(_message.Message):
-    __slots__ = ("name", "case", "sizes", "defines", "swept", "arguments", "programs", "policy", "placement", "flops", "bytes", "probe")
+    __slots__ = ("name", "case", "sizes", "defines", "swept", "arguments", "programs", "policy", "placement", "flops", "bytes", "probe", "margin", "pairing")
     NAME_FIELD_NUMBER: _ClassVar[int]
     CASE_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +67,8 @@ class Job(_message.Message):
     FLOPS_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
+    MARGIN_FIELD_NUMBER: _ClassVar[int]
+    PAIRING_FIELD_NUMBER: _ClassVar[int]
     name: str
     case: str
     sizes: _containers.RepeatedCompositeFieldContainer[Size]
@@ -79,7 +81,51 @@ class Job(_message.Message):
     flops: float
     bytes: float
     probe: Probe
-    def __init__(self, name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., swept: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., probe: _Optional[_Union[Probe, str]] = ...) -> None: ...
+    margin: float
+    pairing: Pairing
+    def __init__(self, name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., swept: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., probe: _Optional[_Union[Probe, str]] = ..., margin: _Optional[float] = ..., pairing: _Optional[_Union[Pairing, _Mapping]] = ...) -> None: ...
+
+class Pairing(_message.Message):
+    __slots__ = ("baseline", "margin", "alpha", "budget_s", "stored")
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    MARGIN_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_S_FIELD_NUMBER: _ClassVar[int]
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    baseline: Job
+    margin: float
+    alpha: float
+    budget_s: float
+    stored: _containers.RepeatedCompositeFieldContainer[Sighting]
+    def __init__(self, baseline: _Optional[_Union[Job, _Mapping]] = ..., margin: _Optional[float] = ..., alpha: _Optional[float] = ..., budget_s: _Optional[float] = ..., stored: _Optional[_Iterable[_Union[Sighting, _Mapping]]] = ...) -> None: ...
+
+class Model(_message.Message):
+    __slots__ = ("backend", "name")
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    backend: str
+    name: str
+    def __init__(self, backend: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class Sighting(_message.Message):
+    __slots__ = ("run", "submitted", "commit", "device", "driver", "compiler", "target", "median_s")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTED_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_FIELD_NUMBER: _ClassVar[int]
+    COMPILER_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    MEDIAN_S_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    submitted: float
+    commit: str
+    device: Model
+    driver: str
+    compiler: str
+    target: str
+    median_s: float
+    def __init__(self, run: _Optional[str] = ..., submitted: _Optional[float] = ..., commit: _Optional[str] = ..., device: _Optional[_Union[Model, _Mapping]] = ..., driver: _Optional[str] = ..., compiler: _Optional[str] = ..., target: _Optional[str] = ..., median_s: _Optional[float] = ...) -> None: ...
 
 class Size(_message.Message):
     __slots__ = ("name", "value")
@@ -234,13 +280,15 @@ class Policy(_message.Message):
     def __init__(self, samples: _Optional[int] = ..., warmup: _Optional[int] = ..., cache: _Optional[_Union[CacheMode, str]] = ..., timeout_s: _Optional[float] = ..., build_timeout_s: _Optional[float] = ..., seed: _Optional[int] = ..., save: bool = ...) -> None: ...
 
 class Placement(_message.Message):
-    __slots__ = ("selector", "wait_for_device_s", "build_only", "target")
+    __slots__ = ("selector", "wait_for_device_s", "build_only", "target", "required")
     SELECTOR_FIELD_NUMBER: _ClassVar[int]
     WAIT_FOR_DEVICE_S_FIELD_NUMBER: _ClassVar[int]
     BUILD_ONLY_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_FIELD_NUMBER: _ClassVar[int]
     selector: str
     wait_for_device_s: float
     build_only: bool
     target: str
-    def __init__(self, selector: _Optional[str] = ..., wait_for_device_s: _Optional[float] = ..., build_only: bool = ..., target: _Optional[str] = ...) -> None: ...
+    required: _containers.RepeatedCompositeFieldContainer[Model]
+    def __init__(self, selector: _Optional[str] = ..., wait_for_device_s: _Optional[float] = ..., build_only: bool = ..., target: _Optional[str] = ..., required: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...

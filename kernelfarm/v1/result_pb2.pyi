@@ -22,6 +22,14 @@ class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STATUS_CANCELLED: _ClassVar[Status]
     STATUS_LOST: _ClassVar[Status]
 
+class Verdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    VERDICT_UNSPECIFIED: _ClassVar[Verdict]
+    VERDICT_SLOWER: _ClassVar[Verdict]
+    VERDICT_FASTER: _ClassVar[Verdict]
+    VERDICT_SAME: _ClassVar[Verdict]
+    VERDICT_INCONCLUSIVE: _ClassVar[Verdict]
+
 class DeviceKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     DEVICE_KIND_UNSPECIFIED: _ClassVar[DeviceKind]
@@ -60,6 +68,11 @@ STATUS_TIMEOUT: Status
 STATUS_NO_DEVICE: Status
 STATUS_CANCELLED: Status
 STATUS_LOST: Status
+VERDICT_UNSPECIFIED: Verdict
+VERDICT_SLOWER: Verdict
+VERDICT_FASTER: Verdict
+VERDICT_SAME: Verdict
+VERDICT_INCONCLUSIVE: Verdict
 DEVICE_KIND_UNSPECIFIED: DeviceKind
 DEVICE_KIND_CPU: DeviceKind
 DEVICE_KIND_GPU: DeviceKind
@@ -78,7 +91,7 @@ STOP_REASON_BUDGET: StopReason
 STOP_REASON_FIXED: StopReason
 
 class Result(_message.Message):
-    __slots__ = ("job", "name", "case", "sizes", "defines", "flops", "bytes", "status", "message", "checked", "warnings", "attempts", "device", "build", "timing", "lease", "arrays")
+    __slots__ = ("job", "name", "case", "sizes", "defines", "flops", "bytes", "status", "message", "checked", "warnings", "attempts", "device", "build", "timing", "lease", "arrays", "versus")
     JOB_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     CASE_FIELD_NUMBER: _ClassVar[int]
@@ -96,6 +109,7 @@ class Result(_message.Message):
     TIMING_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    VERSUS_FIELD_NUMBER: _ClassVar[int]
     job: str
     name: str
     case: str
@@ -113,7 +127,44 @@ class Result(_message.Message):
     timing: Timing
     lease: Lease
     arrays: str
-    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ...) -> None: ...
+    versus: Versus
+    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., versus: _Optional[_Union[Versus, _Mapping]] = ...) -> None: ...
+
+class Versus(_message.Message):
+    __slots__ = ("verdict", "ratio", "ci", "ratios", "margin", "alpha", "family", "baseline", "unchanged", "stored")
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    RATIO_FIELD_NUMBER: _ClassVar[int]
+    CI_FIELD_NUMBER: _ClassVar[int]
+    RATIOS_FIELD_NUMBER: _ClassVar[int]
+    MARGIN_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    FAMILY_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    UNCHANGED_FIELD_NUMBER: _ClassVar[int]
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    verdict: Verdict
+    ratio: float
+    ci: _containers.RepeatedScalarFieldContainer[float]
+    ratios: _containers.RepeatedScalarFieldContainer[float]
+    margin: float
+    alpha: float
+    family: int
+    baseline: Side
+    unchanged: bool
+    stored: _job_pb2.Sighting
+    def __init__(self, verdict: _Optional[_Union[Verdict, str]] = ..., ratio: _Optional[float] = ..., ci: _Optional[_Iterable[float]] = ..., ratios: _Optional[_Iterable[float]] = ..., margin: _Optional[float] = ..., alpha: _Optional[float] = ..., family: _Optional[int] = ..., baseline: _Optional[_Union[Side, _Mapping]] = ..., unchanged: bool = ..., stored: _Optional[_Union[_job_pb2.Sighting, _Mapping]] = ...) -> None: ...
+
+class Side(_message.Message):
+    __slots__ = ("name", "defines", "build", "timing")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DEFINES_FIELD_NUMBER: _ClassVar[int]
+    BUILD_FIELD_NUMBER: _ClassVar[int]
+    TIMING_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    defines: _containers.RepeatedCompositeFieldContainer[_job_pb2.Define]
+    build: Build
+    timing: Timing
+    def __init__(self, name: _Optional[str] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ...) -> None: ...
 
 class Device(_message.Message):
     __slots__ = ("id", "server", "backend", "name", "driver", "target", "kind", "physical", "labels", "compute_units", "memory_bytes", "max_buffer_bytes", "state", "problem", "peak_gflop_per_s", "peak_gb_per_s", "sandbox")

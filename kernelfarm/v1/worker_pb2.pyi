@@ -135,20 +135,24 @@ class BuildTask(_message.Message):
     def __init__(self, fence: _Optional[int] = ..., request: _Optional[_Union[BuildRequest, _Mapping]] = ..., timeout_s: _Optional[float] = ..., user: _Optional[str] = ...) -> None: ...
 
 class JobTask(_message.Message):
-    __slots__ = ("fence", "job_id", "job", "device", "entries", "user")
+    __slots__ = ("fence", "job_id", "job", "device", "entries", "user", "baseline_entries", "family")
     FENCE_FIELD_NUMBER: _ClassVar[int]
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    FAMILY_FIELD_NUMBER: _ClassVar[int]
     fence: int
     job_id: str
     job: _job_pb2.Job
     device: str
     entries: _containers.RepeatedCompositeFieldContainer[Entry]
     user: str
-    def __init__(self, fence: _Optional[int] = ..., job_id: _Optional[str] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., device: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., user: _Optional[str] = ...) -> None: ...
+    baseline_entries: _containers.RepeatedCompositeFieldContainer[Entry]
+    family: int
+    def __init__(self, fence: _Optional[int] = ..., job_id: _Optional[str] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., device: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., user: _Optional[str] = ..., baseline_entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., family: _Optional[int] = ...) -> None: ...
 
 class Entry(_message.Message):
     __slots__ = ("binary", "symbol", "offsets")
@@ -169,7 +173,7 @@ class Progress(_message.Message):
     def __init__(self, fence: _Optional[int] = ..., phase: _Optional[str] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("fence", "status", "message", "product", "checked", "warnings", "timing", "lease", "arrays")
+    __slots__ = ("fence", "status", "message", "product", "checked", "warnings", "timing", "lease", "arrays", "ratios", "baseline_timing")
     FENCE_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +183,8 @@ class Outcome(_message.Message):
     TIMING_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    RATIOS_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_TIMING_FIELD_NUMBER: _ClassVar[int]
     fence: int
     status: _result_pb2.Status
     message: str
@@ -188,7 +194,9 @@ class Outcome(_message.Message):
     timing: _result_pb2.Timing
     lease: _result_pb2.Lease
     arrays: str
-    def __init__(self, fence: _Optional[int] = ..., status: _Optional[_Union[_result_pb2.Status, str]] = ..., message: _Optional[str] = ..., product: _Optional[_Union[Product, _Mapping]] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., timing: _Optional[_Union[_result_pb2.Timing, _Mapping]] = ..., lease: _Optional[_Union[_result_pb2.Lease, _Mapping]] = ..., arrays: _Optional[str] = ...) -> None: ...
+    ratios: _containers.RepeatedScalarFieldContainer[float]
+    baseline_timing: _result_pb2.Timing
+    def __init__(self, fence: _Optional[int] = ..., status: _Optional[_Union[_result_pb2.Status, str]] = ..., message: _Optional[str] = ..., product: _Optional[_Union[Product, _Mapping]] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., timing: _Optional[_Union[_result_pb2.Timing, _Mapping]] = ..., lease: _Optional[_Union[_result_pb2.Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., ratios: _Optional[_Iterable[float]] = ..., baseline_timing: _Optional[_Union[_result_pb2.Timing, _Mapping]] = ...) -> None: ...
 
 class Product(_message.Message):
     __slots__ = ("compiler", "artifacts", "kernels", "log", "geometry", "defines")

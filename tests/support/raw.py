@@ -8,12 +8,13 @@ import grpc
 
 from kernelfarm.transport import wire
 from kernelfarm.transport.channels import open_channel
-from kernelfarm.v1 import access_pb2_grpc, blobs_pb2_grpc, farm_pb2_grpc, worker_pb2, worker_pb2_grpc
+from kernelfarm.v1 import access_pb2_grpc, blobs_pb2_grpc, farm_pb2_grpc, records_pb2_grpc, worker_pb2, worker_pb2_grpc
 
 STUBS = {
     "Access": access_pb2_grpc.AccessStub,
     "Blobs": blobs_pb2_grpc.BlobsStub,
     "Farm": farm_pb2_grpc.FarmStub,
+    "Records": records_pb2_grpc.RecordsStub,
     "Workers": worker_pb2_grpc.WorkersStub,
 }
 

@@ -15,7 +15,7 @@ from kernelfarm.model.access import TokenRole
 from kernelfarm.model.result import Status
 from kernelfarm.model.tasks import Outcome, Toolchain, WorkerInfo
 from kernelfarm.transport import wire
-from kernelfarm.v1 import access_pb2, blobs_pb2, farm_pb2, worker_pb2
+from kernelfarm.v1 import access_pb2, blobs_pb2, farm_pb2, records_pb2, worker_pb2
 from kernelfarm_tracker.access.certificates import own_identity
 from kernelfarm_tracker.access.keyring import Caller, Keyring, new_token
 from kernelfarm_tracker.access.refusal import RefusalError
@@ -38,6 +38,13 @@ CALLS = {
     "Farm.GetJobs": (NO_RUN, "NOT_FOUND", "user"),
     "Farm.ListDevices": (farm_pb2.ListDevicesRequest(), "OK", "user"),
     "Farm.GetStatus": (farm_pb2.GetStatusRequest(), "OK", "user"),
+    "Records.GetRun": (NO_RUN, "NOT_FOUND", "user"),
+    "Records.ListRuns": (records_pb2.ListRunsRequest(), "OK", "user"),
+    "Records.GetHistory": (records_pb2.GetHistoryRequest(), "OK", "user"),
+    "Records.SaveBaseline": (records_pb2.SaveBaselineRequest(), "INVALID_ARGUMENT", "user"),
+    "Records.GetBaseline": (records_pb2.BaselineName(name="none"), "NOT_FOUND", "user"),
+    "Records.ListBaselines": (records_pb2.ListBaselinesRequest(), "OK", "user"),
+    "Records.DeleteBaseline": (records_pb2.BaselineName(name="none"), "NOT_FOUND", "user"),
     "Workers.Work": ([worker_pb2.Report()], "INVALID_ARGUMENT", "device builder"),
     "Blobs.FindMissing": (blobs_pb2.Digests(), "OK", "user device builder"),
     "Blobs.Upload": ([blobs_pb2.Chunk(digest=EMPTY, last=True)], "OK", "user device builder"),
@@ -47,6 +54,7 @@ CALLS = {
     "Access.ListTokens": (access_pb2.ListTokensRequest(), "OK", ""),
     "Access.RevokeToken": (access_pb2.TokenId(id="none"), "NOT_FOUND", ""),
     "Access.SetQuota": (access_pb2.Quota(user="someone"), "OK", ""),
+    "Access.SetDrained": (access_pb2.Drain(name="none"), "NOT_FOUND", ""),
 }
 
 
@@ -62,7 +70,7 @@ def waiting_run(farm, tmp_path, **options):
 
 
 def test_the_table_has_every_call():
-    modules = (access_pb2, blobs_pb2, farm_pb2, worker_pb2)
+    modules = (access_pb2, blobs_pb2, farm_pb2, records_pb2, worker_pb2)
     services = [service for module in modules for service in module.DESCRIPTOR.services_by_name.values()]
     assert set(CALLS) == {f"{service.name}.{method.name}" for service in services for method in service.methods}
 

@@ -16,7 +16,7 @@ from kernelfarm.transport import wire
 from kernelfarm_tracker.scheduler.records import Binding, Ceiling, JobRecord, LeaseRecord
 from kernelfarm_tracker.store import tables
 from kernelfarm_tracker.store.database import MIGRATIONS, open_sqlite
-from kernelfarm_tracker.store.store import Changes, RunRecord, Store
+from kernelfarm_tracker.store.store import Changes, RunFilter, RunRecord, Store
 from tests.support.jobs import device, job, product
 
 
@@ -58,6 +58,8 @@ def test_a_store_of_the_first_revision_opens_whole(path):
         old.exec_driver_sql("INSERT INTO builds VALUES ('key', 'gcc 12', 1, ?)", (wire.to_bytes(product()),))
     store = Store(open_sqlite(path))
     assert (store.unfinished().records, store.products(["key"])) == ([JobRecord("a-1", "a", job())], [[product()]])
+    found = [[run.id for run in store.find_runs(5, RunFilter(benchmark=name))] for name in ("bench", "other")]
+    assert found == [["a"], []]
 
 
 def test_a_ceiling_replaces_its_own_and_no_other(path):

@@ -54,6 +54,7 @@ class Engine:
     async def restore(self) -> None:
         unfinished = await self.journal.read(Store.unfinished)
         ceilings = await self.journal.read(Store.ceilings)
+        drained = await self.journal.read(Store.drained)
         # Microseconds outrun any count of tasks, so no fence recurs, even with a new database.
         stored = [record.lease.fence + 1 for record in unfinished.records if record.lease]
         self.scheduler = Scheduler(max([time.time_ns() // 1000, *stored]), *self._settings)
@@ -62,6 +63,7 @@ class Engine:
         self.blobs.keepers.append(self.scheduler.jobs.needed_blobs)
         self.blobs.on_evicted = self._cache.forget
         self.apply(events.Restored(unfinished.records, unfinished.totals, ceilings))
+        self.apply(events.DrainsSet(drained))
         for run in self._live_runs:
             asyncio.get_running_loop().call_later(REATTACH_PATIENCE_S, self._cancel_if_abandoned, run)
         if unfinished.records:
@@ -100,6 +102,11 @@ class Engine:
         self._live_runs[run.id] = run
         self.journal.changes.runs.append(run)
         self.apply(events.Submitted(run.id, jobs, Owner(run.user, run.priority)))
+
+    def set_drained(self, name: str, drained: bool) -> None:
+        self.journal.changes.drains[name] = drained
+        names = self.scheduler.registry.drained
+        self.apply(events.DrainsSet(names | {name} if drained else names - {name}))
 
     @contextlib.contextmanager
     def watching(self, run: str) -> Iterator[Mailbox[Publish]]:

@@ -17,17 +17,19 @@ from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.model.limits import Limits
 from kernelfarm.transport.address import Address
 from kernelfarm.transport.channels import SERVER_OPTIONS
-from kernelfarm.v1 import access_pb2_grpc, blobs_pb2_grpc, farm_pb2_grpc, worker_pb2_grpc
+from kernelfarm.v1 import access_pb2_grpc, blobs_pb2_grpc, farm_pb2_grpc, records_pb2_grpc, worker_pb2_grpc
 from kernelfarm_tracker.access.admission import Admission
 from kernelfarm_tracker.access.door import Door
 from kernelfarm_tracker.access.guard import Guard
 from kernelfarm_tracker.access.keyring import Keyring
+from kernelfarm_tracker.baselines import Baselines
 from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.services.access import AccessService
 from kernelfarm_tracker.services.blobs import BlobService
 from kernelfarm_tracker.services.farm import FarmService
+from kernelfarm_tracker.services.records import RecordsService
 from kernelfarm_tracker.services.workers import WorkerService
 from kernelfarm_tracker.store.store import Store
 
@@ -67,15 +69,17 @@ async def _serve(settings: TrackerSettings, journal: Journal) -> None:
     door, limits, data = settings.door, settings.limits, settings.data
     engine = Engine(journal, BlobStore(data / BLOBS, limits), settings.grace_s, settings.expected_workers)
     await engine.restore()
+    baselines = await Baselines.load(journal, engine.blobs)
     keyring = Keyring(journal, await journal.read(Store.tokens)) if door.tokens else None
     admission = Admission(engine, limits, await journal.read(Store.quotas))
 
     server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[Guard(keyring, limits.requests_per_s)])
     farm = FarmService(engine, admission, wait_for_workers=settings.expected_workers is not None)
     farm_pb2_grpc.add_FarmServicer_to_server(farm, server)
+    records_pb2_grpc.add_RecordsServicer_to_server(RecordsService(journal, baselines), server)
     worker_pb2_grpc.add_WorkersServicer_to_server(WorkerService(engine), server)
     blobs_pb2_grpc.add_BlobsServicer_to_server(BlobService(engine.blobs), server)
-    access_pb2_grpc.add_AccessServicer_to_server(AccessService(keyring, admission, door.advertised), server)
+    access_pb2_grpc.add_AccessServicer_to_server(AccessService(engine, keyring, admission, door.advertised), server)
     contact = door.open(server, data)
     if keyring:
         await door.let_admin_in(keyring, contact, data)

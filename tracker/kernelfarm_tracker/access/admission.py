@@ -51,11 +51,14 @@ class Admission:
         """Their blobs are in the store."""
         require, size_of = self.limits.require, self._engine.blobs.size_of
         for job in jobs:
-            buffer_bytes = sum(buffer.size_bytes for buffer in job.buffers)
+            buffer_bytes = sum(buffer.size_bytes for side in job.sides for buffer in side.buffers)
             seconds = max(job.policy.timeout_s, job.policy.build_timeout_s)
+            if job.pairing and job.pairing.budget_s:
+                require("timeout_s", job.pairing.budget_s, "its --budget is", f"Lower that, {_RAISE_IT}")
             require("buffer_bytes", buffer_bytes, f"'{job.name[:80]}' has", f"Use smaller sizes, {_RAISE_IT}")
             require("timeout_s", seconds, f"'{job.name[:80]}' asks for", f"Lower its timeout, {_RAISE_IT}")
-        for source in {source for job in jobs for program in job.programs for source in program.sources}:
+        programs = (program for job in jobs for side in job.sides for program in side.programs)
+        for source in {source for program in programs for source in program.sources}:
             size = sum(size_of(file.digest) for file in source.files)
             require("source_bytes", size, f"{source.path[:200]} has", f"Make it smaller, {_RAISE_IT}")
 

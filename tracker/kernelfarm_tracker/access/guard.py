@@ -22,6 +22,7 @@ _WORKERS = (TokenRole.DEVICE, TokenRole.BUILDER)
 # By service, or by call. An admin may make any call, and is the only one who may make a call that isn't here.
 _ROLES: dict[str, tuple[TokenRole, ...]] = {
     "Farm": (TokenRole.USER,),
+    "Records": (TokenRole.USER,),
     "Workers": _WORKERS,
     "Blobs": (TokenRole.USER, *_WORKERS),
     "Access/WhoAmI": (TokenRole.USER, *_WORKERS),

@@ -8,7 +8,7 @@ from typing import assert_never
 from kernelfarm.model.job import Job
 from kernelfarm.model.result import Status
 from kernelfarm.model.tasks import DEVICE_SERVER, Outcome, WorkerInfo
-from kernelfarm_tracker.scheduler import events
+from kernelfarm_tracker.scheduler import comparing, events
 from kernelfarm_tracker.scheduler.builds import BuildTable
 from kernelfarm_tracker.scheduler.ceilings import Ceilings
 from kernelfarm_tracker.scheduler.instructions import Acknowledge, Dismiss, Instruction, Stop, Welcome
@@ -63,6 +63,9 @@ class Scheduler:
                 self._submit(run, jobs, owner)
             case events.QuotasSet(usual, by_user):
                 self.leases.set_quotas(usual, by_user)
+            case events.DrainsSet(names):
+                self.registry.set_drained(names)
+                self.leases.reconsider()
             case events.Cancelled(run, message):
                 self._cancel(run, message)
             case events.CacheAnswered(key, products):
@@ -95,6 +98,7 @@ class Scheduler:
                 each.owner,
                 binding=each.binding,
                 attempts=each.attempts,
+                family=each.family,
             )
             for each in event.records
         ]
@@ -112,8 +116,10 @@ class Scheduler:
             self.leases.hold(state, worker, record.lease)
 
     def _submit(self, run: str, jobs: Sequence[Job], owner: Owner) -> None:
+        family = max(1, sum(job.pairing is not None for job in jobs))
         states = [
-            JobState(f"{run}-{number}", run, job, (next(self._orders), 0), owner) for number, job in enumerate(jobs, 1)
+            JobState(f"{run}-{number}", run, job, (next(self._orders), 0), owner, family=family)
+            for number, job in enumerate(jobs, 1)
         ]
         for state in states:
             self.jobs.add(state)
@@ -175,7 +181,8 @@ class Scheduler:
         if outcome.fence in self.builds.leases:
             whole = bool(outcome.product and outcome.product.artifacts)
         else:
-            whole = bool(outcome.timing and outcome.timing.median_s > 0)
+            is_paired = self.leases.leases[outcome.fence].state.job.pairing is not None
+            whole = bool(outcome.timing and outcome.timing.median_s > 0) and is_paired == comparing.is_whole(outcome)
         if outcome.status == Status.LOST:
             return _lost(worker, f"failed: {outcome.message}")
         if outcome.status == Status.CANCELLED or whole != (outcome.status == Status.OK):
@@ -209,8 +216,10 @@ class Scheduler:
             self.jobs.save(state)
             self._pipeline.start(state, self._now)
             return
+        draft = state.draft(outcome.status, outcome.message)
         result = dataclasses.replace(
-            state.draft(outcome.status, outcome.message),
+            draft,
+            versus=comparing.conclude(draft.versus, outcome),
             checked=outcome.checked,
             warnings=(*state.idle_defines(), *outcome.warnings),
             timing=outcome.timing,

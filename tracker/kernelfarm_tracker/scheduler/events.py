@@ -34,6 +34,13 @@ class QuotasSet:
 
 
 @dataclass(frozen=True, slots=True)
+class DrainsSet:
+    """The names of the workers that are to get nothing new."""
+
+    names: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Cancelled:
     run: str
     message: str
@@ -90,6 +97,7 @@ Event: TypeAlias = (
     Restored
     | Submitted
     | QuotasSet
+    | DrainsSet
     | Cancelled
     | CacheAnswered
     | WorkerJoined

@@ -9,7 +9,9 @@ from kernelfarm.model.job import Job, Program
 from kernelfarm.model.overview import Stage
 from kernelfarm.model.result import Build, Result, Status
 from kernelfarm.model.tasks import Entry, Offer, Product
+from kernelfarm_tracker.scheduler import comparing
 from kernelfarm_tracker.scheduler.ceilings import Ceilings
+from kernelfarm_tracker.scheduler.comparing import BuiltSide
 from kernelfarm_tracker.scheduler.instructions import Instruction, Publish, SaveJob
 from kernelfarm_tracker.scheduler.records import Binding, JobRecord, LeaseRecord, Owner
 
@@ -28,6 +30,8 @@ class JobState:
     stage: Stage | None = Stage.PLACING  # None once it has ended
     binding: Binding | None = None
     attempts: int = 0
+    # A compared job has one in this many shares of its run's false alarms.
+    family: int = 1
     # When it stops waiting for a device or a compiler that doesn't exist.
     patience_ends: float = 0.0
     # From BUILDING on: one of the devices that it is built for, unless it names its own target.
@@ -43,12 +47,23 @@ class JobState:
     # From QUEUED on.
     entries: tuple[Entry, ...] = ()
     build: Build | None = None
+    # A compared job goes through the fields above twice: first for A, which is then put here, and then for B.
+    baseline: BuiltSide | None = None
     # While RUNNING.
     lease: LeaseRecord | None = None
 
+    @property
+    def builds_baseline(self) -> bool:
+        return bool(self.job.pairing and not self.baseline)
+
+    @property
+    def subject(self) -> Job:
+        """The side that is being built."""
+        return self.job.sides[0 if self.builds_baseline else -1]
+
     def idle_defines(self) -> list[str]:
         """Return a warning for each define that its generated kernels had no use for."""
-        build = self.lease.draft.build if self.lease else self.build
+        build = self.draft().build
         unused = [name for name in self.job.defines if build and name not in build.defines]
         return [
             f"{name} changes none of this job's kernels on this device"
@@ -58,8 +73,10 @@ class JobState:
 
     def draft(self, status: Status = Status.OK, message: str = "") -> Result:
         """Return the result so far."""
-        job = self.job
-        known = self.lease.draft if self.lease else None
+        if self.lease:
+            return dataclasses.replace(self.lease.draft, status=status, message=message, attempts=max(1, self.attempts))
+        job, device = self.job, self.offer.device if self.offer else None
+        own, of_baseline = (self.build, self.baseline.build) if self.baseline else (None, self.build)
         return Result(
             job=self.id,
             name=job.name,
@@ -71,8 +88,9 @@ class JobState:
             status=status,
             message=message,
             attempts=max(1, self.attempts),
-            device=known.device if known else self.offer.device if self.offer else None,
-            build=known.build if known else self.build,
+            device=device,
+            build=own if job.pairing else self.build,
+            versus=comparing.begin(job, self.family, device, of_baseline),
         )
 
 
@@ -122,9 +140,12 @@ class JobTable:
 
     def needed_blobs(self) -> Iterator[str]:
         for state in (state for run in self.runs.values() for state in run.unfinished.values()):
-            build = state.lease.draft.build if state.lease else state.build
-            made = [each.artifacts for each in (build, *state.written, *state.products.values()) if each]
+            draft = state.draft()
+            builds = draft.build, draft.versus.baseline.build if draft.versus else None
+            made = [each.artifacts for each in (*builds, *state.written, *state.products.values()) if each]
             yield from (file.digest for files in (state.job.files(), *made) for file in files)
 
     def _record(self, state: JobState) -> JobRecord:
-        return JobRecord(state.id, state.run, state.job, state.binding, state.attempts, state.lease, owner=state.owner)
+        return JobRecord(
+            state.id, state.run, state.job, state.binding, state.attempts, state.lease, None, state.owner, state.family
+        )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from kernelfarm.model.overview import Stage
 from kernelfarm.model.tasks import JobTask
+from kernelfarm_tracker.scheduler import comparing
 from kernelfarm_tracker.scheduler.fair_share import FairShare
 from kernelfarm_tracker.scheduler.instructions import Assign, Instruction
 from kernelfarm_tracker.scheduler.jobs import JobState, JobTable
@@ -161,4 +162,6 @@ class LeaseTable:
         self._jobs.save(state)
         job = dataclasses.replace(state.job, programs=(state.program,))
         task = JobTask(fence, state.id, job, device.local_id, state.entries, state.owner.user)
+        if state.baseline:
+            task = comparing.with_baseline(task, state.baseline, state.family)
         self._out.append(Assign(slot.worker.instance, task))

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 from kernelfarm.model import geometry, verifier
+from kernelfarm.model.job import blame_side
 from kernelfarm.model.languages import BUILT_BY_DRIVER, REMEDIES
 from kernelfarm.model.overview import Stage
 from kernelfarm.model.result import Build, Status, TaskFailedError
@@ -11,8 +12,10 @@ from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import BUILDER, BuildRequest, Offer, Product
 from kernelfarm_tracker.scheduler import placement
 from kernelfarm_tracker.scheduler.builds import BuildEnded, BuildState, BuildTable
+from kernelfarm_tracker.scheduler.comparing import BuiltSide
 from kernelfarm_tracker.scheduler.jobs import JobState, JobTable
 from kernelfarm_tracker.scheduler.leases import LeaseTable
+from kernelfarm_tracker.scheduler.records import Binding
 from kernelfarm_tracker.scheduler.registry import Registry
 
 # How long a job waits for a model that it has been bound to: enough to restart its server.
@@ -31,7 +34,7 @@ class Pipeline:
         self.withdraw(state)
         patience_s = max(state.job.placement.wait_for_device_s, RETURN_PATIENCE_S if state.binding else 0)
         state.stage, state.patience_ends = Stage.PLACING, now + patience_s
-        state.offer = state.build = state.lease = None
+        state.offer = state.build = state.baseline = state.lease = None
         self._place(state, now)
 
     def withdraw(self, state: JobState) -> None:
@@ -66,24 +69,32 @@ class Pipeline:
             else:
                 state.build = Build(cached=not state.caused_build, target=state.target)
                 state.attempts = max(state.attempts, ended.build.attempts)
-                self._fail(state, outcome.status, outcome.message)
+                self._blame(state, outcome.status, outcome.message)
 
     def _fail(self, state: JobState, status: Status, message: str) -> None:
         self.withdraw(state)
         self._jobs.fail(state, status, message)
 
+    def _blame(self, state: JobState, status: Status, message: str) -> None:
+        """The fault is that of the side that is being built."""
+        if state.job.pairing:
+            message = blame_side(message, is_baseline=state.builds_baseline)
+        self._fail(state, status, message)
+
     def _reject(self, state: JobState, error: Exception) -> None:
         """Whatever the verifier raises ends one job. Otherwise that job would stop every restart too."""
         if isinstance(error, TaskFailedError):
-            self._fail(state, error.status, error.message)
+            self._blame(state, error.status, error.message)
         else:
-            self._fail(state, Status.INVALID, f"it can't be verified: {type(error).__name__}: {error}")
+            self._blame(state, Status.INVALID, f"it can't be verified: {type(error).__name__}: {error}")
 
     def _place(self, state: JobState, now: float) -> None:
         if state.job.placement.target is not None:
             self._build(state, Target.parse(state.job.placement.target), None)
-        elif offers := placement.choose(self._registry, state):
-            self._bind(state, offers)
+        elif state.binding is None and (bindings := placement.choose(self._registry, state)):
+            self._bind(state, bindings, now)
+        elif state.binding and (offer := placement.best_offer(self._registry, state)):
+            self._build(state, Target.parse(offer.device.target), offer)
         elif now < state.patience_ends or not self._registry.settled or placement.candidates(self._registry, state):
             self._placing[state.id] = state
             if now < state.patience_ends:
@@ -91,22 +102,22 @@ class Pipeline:
         else:
             self._fail(state, Status.NO_DEVICE, placement.explain_no_device(self._registry, state))
 
-    def _bind(self, state: JobState, offers: list[Offer]) -> None:
+    def _bind(self, state: JobState, bindings: list[Binding], now: float) -> None:
+        state.binding = bindings[0]
+        state.family *= len(bindings) if state.job.pairing else 1
+        self._jobs.save(state)
         copies = [
-            dataclasses.replace(state, id=f"{state.id}.{number}", order=(state.order[0], number))
-            for number in range(1, len(offers))
+            dataclasses.replace(state, id=f"{state.id}.{number}", order=(state.order[0], number), binding=binding)
+            for number, binding in enumerate(bindings[1:], 1)
         ]
         # All are added before any can end, or the run would seem to be over.
         for copy in copies:
             self._jobs.add(copy)
-        for each, offer in zip([state, *copies], offers, strict=True):
-            if each.binding is None:
-                each.binding = placement.binding_of(offer)
-                self._jobs.save(each)
-            self._build(each, Target.parse(offer.device.target), offer)
+        for each in (state, *copies):
+            self._place(each, now)
 
     def _build(self, state: JobState, target: Target, offer: Offer | None) -> None:
-        job = state.job
+        job = state.subject
         state.stage, state.offer, state.target, state.written = Stage.BUILDING, offer, str(target), ()
         try:
             if target.backend not in job.backends:
@@ -125,7 +136,7 @@ class Pipeline:
         assert state.program
         machine = state.offer.machine if state.offer else Target.parse(state.target).architecture
         # A written kernel has its defines in its text, so one that a sweep doesn't change is compiled once.
-        defines = {} if state.written else state.job.defines
+        defines = {} if state.written else state.subject.defines
         requests = [BuildRequest(source, defines, state.target, machine) for source in state.program.sources]
         state.keys = tuple(request.key() for request in requests)
         state.products = dict.fromkeys(state.keys)
@@ -146,7 +157,7 @@ class Pipeline:
         assert state.program
         target = Target.parse(state.target)
         try:
-            state.program = geometry.fill_in(state.job, state.program, written, target)
+            state.program = geometry.fill_in(state.subject, state.program, written, target)
             verifier.verify_geometry(state.program, target)
         except Exception as error:
             self._reject(state, error)
@@ -167,12 +178,16 @@ class Pipeline:
         )
         try:
             target = Target.parse(state.target)
-            state.entries, resources = verifier.verify_binaries(state.job, state.program, products, target)
+            state.entries, resources = verifier.verify_binaries(state.subject, state.program, products, target)
         except Exception as error:
             self._reject(state, error)
             return
         state.build = dataclasses.replace(state.build, resources=resources)
-        if state.job.placement.build_only:
+        if state.builds_baseline:
+            state.baseline = BuiltSide(state.program, state.entries, state.build)
+            state.build, state.caused_build = None, False
+            self._build(state, target, state.offer)
+        elif state.job.placement.build_only:
             self._jobs.finish(state, state.draft())
         elif self._leases.lines.slots_for(state):
             self._leases.enqueue(state)
@@ -187,4 +202,4 @@ class Pipeline:
             self.start(state, now)
         elif (has_builders or language in BUILT_BY_DRIVER) and now >= state.patience_ends:
             problem = f"no worker can compile {build.request.source.path}{f' for {machine}' if machine else ''}."
-            self._fail(state, Status.COMPILE_ERROR, f"{problem} {REMEDIES.get(language, '')}".strip())
+            self._blame(state, Status.COMPILE_ERROR, f"{problem} {REMEDIES.get(language, '')}".strip())

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from kernelfarm.model.device import Device
+from kernelfarm.model.job import Model
 from kernelfarm.model.selector import SANITIZER, Selector
 from kernelfarm.model.tasks import Offer
 from kernelfarm_tracker.scheduler.jobs import JobState
@@ -21,24 +22,30 @@ def candidates(registry: Registry, state: JobState) -> list[Slot]:
     return [slot for slot in slots if state.binding in (None, binding_of(slot.offer))]
 
 
-def choose(registry: Registry, state: JobState) -> list[Offer]:
-    """Return a device of each model that the job is to run on, or none if that can't be said yet."""
+def best_offer(registry: Registry, state: JobState) -> Offer | None:
+    return next((slot.offer for slot in candidates(registry, state) if slot.worker.connected), None)
+
+
+def choose(registry: Registry, state: JobState) -> list[Binding]:
+    """Return each model that an unbound job is to run on, or none if that can't be said yet."""
+    required = [Binding(model.backend, model.name) for model in state.job.placement.required]
+    if not Selector.parse(state.job.placement.selector).every_model:
+        best = None if required else best_offer(registry, state)
+        return [binding_of(best)] if best else list(dict.fromkeys(required))
     slots = candidates(registry, state)
-    connected = [slot.offer for slot in slots if slot.worker.connected]
-    if state.binding or not Selector.parse(state.job.placement.selector).every_model:
-        return connected[:1]
-    models: dict[Binding, Offer] = {}
-    for offer in connected:
-        models.setdefault(binding_of(offer), offer)
+    connected = dict.fromkeys(binding_of(slot.offer) for slot in slots if slot.worker.connected)
     # "all" must not quietly mean fewer devices because a server is between two streams.
-    complete = registry.settled and all(binding_of(slot.offer) in models for slot in slots)
-    return list(models.values()) if complete else []
+    complete = registry.settled and all(binding_of(slot.offer) in connected for slot in slots)
+    return list(connected | dict.fromkeys(required)) if complete else []
 
 
 def explain_no_device(registry: Registry, state: JobState) -> str:
     selector, devices = state.job.placement.selector, [slot.offer.device for slot in registry.slots()]
     matching = [device for device in devices if Selector.parse(selector).matches(device)]
-    if state.binding:
+    if state.binding and Model(*state.binding) in state.job.placement.required:
+        lack = "is absent" if state.binding.backend in state.job.backends else "has no source in this job"
+        problem = f"the required device, {Model(*state.binding)}, {lack}. Name others with --on, or update the baseline"
+    elif state.binding:
         problem = f"the last {state.binding.backend} device of the model '{state.binding.model}' left the farm"
     elif selector and not matching:
         problem = f"no device matches '{selector}'"

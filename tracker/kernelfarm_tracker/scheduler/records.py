@@ -48,3 +48,4 @@ class JobRecord:
     lease: LeaseRecord | None = None
     result: Result | None = None
     owner: Owner = Owner()
+    family: int = 1

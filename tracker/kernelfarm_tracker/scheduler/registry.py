@@ -22,14 +22,20 @@ class Worker:
     # What each task that it holds is doing, by fence.
     phases: dict[int, str] = field(default_factory=dict)
     builds: int = 0
+    # By an admin.
+    drained: bool = False
 
     @property
     def instance(self) -> str:
         return self.info.instance
 
     @property
+    def draining(self) -> bool:
+        return self.drained or self.info.draining
+
+    @property
     def accepts(self) -> bool:
-        return self.connected and not self.info.draining
+        return self.connected and not self.draining
 
 
 class Slot(NamedTuple):
@@ -45,6 +51,7 @@ class Registry:
         # Whether workers that were already running have had time to register.
         self.settled = False
         self.changes = 0
+        self.drained = frozenset[str]()
         self._matches: dict[tuple[str, tuple[str, ...]], list[Slot]] = {}
         self._compilers: dict[tuple[str, str], dict[Worker, set[str]]] = {}
 
@@ -73,9 +80,14 @@ class Registry:
         ]
         worker = self.workers.setdefault(info.instance, Worker(info, now, info.name, now))
         worker.info = dataclasses.replace(info, name=name, offers=tuple(offers))
-        worker.heard, worker.connected = now, True
+        worker.heard, worker.connected, worker.drained = now, True, name in self.drained
         self._forget_answers()
         return worker
+
+    def set_drained(self, names: frozenset[str]) -> None:
+        self.drained = names
+        for worker in self.workers.values():
+            worker.drained = worker.info.name in names
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.instance]

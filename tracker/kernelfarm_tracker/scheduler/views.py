@@ -38,7 +38,7 @@ def devices(scheduler: Scheduler) -> list[Device]:
     for worker, offer in scheduler.registry.slots():
         if worker.connected:
             device = scheduler.ceilings.of(offer.device)
-            if device.state == DeviceState.IDLE and worker.info.draining:
+            if device.state == DeviceState.IDLE and worker.draining:
                 device = dataclasses.replace(device, state=DeviceState.DRAINING)
             elif device.state == DeviceState.IDLE and not scheduler.leases.holders.keys().isdisjoint(offer.units):
                 device = dataclasses.replace(device, state=DeviceState.BUSY)
@@ -57,7 +57,7 @@ def workers(scheduler: Scheduler) -> list[WorkerStatus]:
             worker.info.problems,
             worker.info.version,
             worker.info.sandbox,
-            worker.info.draining,
+            worker.draining,
         )
         for worker in sorted(scheduler.registry.workers.values(), key=lambda each: (each.info.role, each.info.name))
     ]
@@ -117,7 +117,7 @@ def _why_queued(scheduler: Scheduler, state: JobState) -> str:
     if (quota := leases.full_quota(state.owner.user)) is not None:
         return f"waiting because {state.owner.user} may hold {quota} of the devices at once"
     if not (slots := [slot for slot in every if slot.worker.accepts]):
-        draining = any(slot.worker.info.draining for slot in every)
+        draining = any(slot.worker.draining for slot in every)
         return (
             "waiting for another server, since its device's is draining"
             if draining

@@ -7,19 +7,21 @@ from typing import Any
 from grpc import StatusCode
 
 from kernelfarm.model.access import HIGHEST_PRIORITY, LOWEST_PRIORITY, Quota, Token
+from kernelfarm.model.errors import suggest
 from kernelfarm.transport import wire
 from kernelfarm.v1 import access_pb2, access_pb2_grpc
 from kernelfarm_tracker.access.admission import Admission
 from kernelfarm_tracker.access.guard import CALLER
 from kernelfarm_tracker.access.keyring import Keyring, new_token
 from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.engine import Engine
 
 _NAME = re.compile(r"[\w.@-]{1,64}")
 
 
 class AccessService(access_pb2_grpc.AccessServicer):
-    def __init__(self, keyring: Keyring | None, admission: Admission, advertised: str | None) -> None:
-        self._keyring, self._admission, self._advertised = keyring, admission, advertised
+    def __init__(self, engine: Engine, keyring: Keyring | None, admission: Admission, advertised: str | None) -> None:
+        self._engine, self._keyring, self._admission, self._advertised = engine, keyring, admission, advertised
 
     async def WhoAmI(self, request: access_pb2.WhoAmIRequest, context: Any) -> Any:
         return wire.encode(CALLER.get().token)
@@ -49,6 +51,15 @@ class AccessService(access_pb2_grpc.AccessServicer):
         in_range = LOWEST_PRIORITY <= request.priority <= HIGHEST_PRIORITY
         _require(in_range, f"a priority is from {LOWEST_PRIORITY} to {HIGHEST_PRIORITY}.")
         await self._admission.set_quota(wire.decode(Quota, request))
+        return request
+
+    async def SetDrained(self, request: access_pb2.Drain, context: Any) -> access_pb2.Drain:
+        registry = self._engine.scheduler.registry
+        if request.name not in (known := {worker.info.name for worker in registry.workers.values()} | registry.drained):
+            problem = f"there is no worker '{request.name[:80]}'. {suggest(request.name[:80], sorted(known))}"
+            raise RefusalError(StatusCode.NOT_FOUND, problem)
+        self._engine.set_drained(request.name, request.drained)
+        await self._engine.journal.durable()
         return request
 
     def _tokens(self) -> Keyring:

@@ -11,8 +11,8 @@ from typing import Any
 from grpc import StatusCode
 
 from kernelfarm.model.job import Job
-from kernelfarm.model.overview import FarmStatus, Pending
-from kernelfarm.model.validation import validate_job
+from kernelfarm.model.overview import Context, FarmStatus, Pending
+from kernelfarm.model.validation import validate_context, validate_job
 from kernelfarm.transport import wire
 from kernelfarm.transport.metadata import tracker_is_older, upgrade_hint
 from kernelfarm.v1 import farm_pb2, farm_pb2_grpc, job_pb2, result_pb2
@@ -25,7 +25,7 @@ from kernelfarm_tracker.mailbox import Mailbox
 from kernelfarm_tracker.scheduler import events, views
 from kernelfarm_tracker.scheduler.instructions import Publish
 from kernelfarm_tracker.services.blobs import blob_errors
-from kernelfarm_tracker.store.store import RunRecord
+from kernelfarm_tracker.store.store import RunFilter, RunRecord
 
 RUN_ID = re.compile(r"\w{1,64}", re.ASCII)
 PROGRESS_S = 0.25
@@ -64,8 +64,8 @@ class FarmService(farm_pb2_grpc.FarmServicer):
             if not known:
                 self._admission.check_run(caller, len(jobs), request.priority)  # as may other runs
                 title = ", ".join(dict.fromkeys(job.name for job in jobs))[:200]
-                owner = caller.token.name, request.priority
-                engine.submit(RunRecord(run, title, time.time(), request.attached, fingerprint, *owner), jobs)
+                origin = caller.token.name, request.priority, _read_context(request)
+                engine.submit(RunRecord(run, title, time.time(), request.attached, fingerprint, *origin), jobs)
             await engine.journal.durable()
             total, stored = await self._stored(run) if known else (len(jobs), [])
             async for update in self._follow(run, total, stored, news):
@@ -86,7 +86,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
     async def Cancel(self, request: farm_pb2.RunId, context: Any) -> farm_pb2.CancelResponse:
         caller, run = CALLER.get(), await self._engine.find_run(request.run)
         if run is None:
-            raise _no_such_run(request.run)
+            raise no_such_run(request.run)
         if run.user != caller.token.name and not caller.is_admin:
             problem = f"run {run.id} belongs to '{run.user}'. Only they or an admin can cancel it."
             raise RefusalError(StatusCode.PERMISSION_DENIED, problem)
@@ -99,7 +99,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
     async def GetJobs(self, request: farm_pb2.RunId, context: Any) -> farm_pb2.Jobs:
         stored = await self._engine.journal.read(lambda store: store.submitted_jobs(request.run))
         if not stored:
-            raise _no_such_run(request.run)
+            raise no_such_run(request.run)
         return farm_pb2.Jobs(jobs=map(job_pb2.Job.FromString, stored))
 
     async def ListDevices(self, request: farm_pb2.ListDevicesRequest, context: Any) -> farm_pb2.Devices:
@@ -111,7 +111,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
         if self._wait_for_workers:
             await self._engine.settled.wait()
         user = CALLER.get().token.name if request.own_runs else None
-        runs = await self._engine.journal.read(lambda store: store.latest_runs(RUNS_IN_STATUS, user))
+        runs = await self._engine.journal.read(lambda store: store.latest_runs(RUNS_IN_STATUS, RunFilter(user=user)))
         scheduler, wanted = self._engine.scheduler, min(max(request.jobs, 0), MOST_PENDING) or PENDING_IN_STATUS
         status: farm_pb2.FarmStatus = wire.encode(
             FarmStatus(
@@ -122,6 +122,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
                 tuple(runs),
                 dataclasses.asdict(self._admission.limits),
                 tuple(self._admission.quotas.values()),
+                tuple(sorted(scheduler.registry.drained)),
             )
         )
         return status
@@ -152,7 +153,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
     async def _stored(self, run: str) -> tuple[int, list[result_pb2.Result]]:
         total, stored = await self._engine.journal.read(lambda store: store.results(run))
         if not total:
-            raise _no_such_run(run)
+            raise no_such_run(run)
         return total, [result_pb2.Result.FromString(result) for result in stored]
 
     def _shared_places(self) -> views.Places:
@@ -193,6 +194,15 @@ def _updates(total: int, results: list[result_pb2.Result], pending: list[Pending
         yield farm_pb2.RunUpdate(total=total, results=batch, pending=map(wire.encode, pending if start == 0 else ()))
 
 
+def _read_context(request: farm_pb2.SubmitRequest) -> Context:
+    context = wire.decode(Context, request.context)
+    try:
+        validate_context(context)
+    except ValueError as error:
+        raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
+    return context if context.kind else dataclasses.replace(context, kind="run")
+
+
 def _fingerprint(request: farm_pb2.SubmitRequest) -> str:
     digest = hashlib.sha256()
     for job in request.jobs:
@@ -200,5 +210,5 @@ def _fingerprint(request: farm_pb2.SubmitRequest) -> str:
     return digest.hexdigest()
 
 
-def _no_such_run(run: str) -> RefusalError:
+def no_such_run(run: str) -> RefusalError:
     return RefusalError(StatusCode.NOT_FOUND, f"there is no run '{run[:80]}'. `kfarm status` lists the latest.")

@@ -1,8 +1,10 @@
 """The store's reads and its one write. Every call blocks, and all must come from one thread."""
 
 import contextlib
+import dataclasses
+import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,16 +12,17 @@ import sqlalchemy as sa
 
 from kernelfarm.model.access import Quota, Token
 from kernelfarm.model.job import Job, Probe
-from kernelfarm.model.overview import RunSummary
+from kernelfarm.model.overview import Context, RunSummary
+from kernelfarm.model.records import Baseline
 from kernelfarm.model.result import Result, Status, job_position
 from kernelfarm.model.tasks import Product
 from kernelfarm.model.validation import DIGEST
 from kernelfarm.transport import wire
 from kernelfarm_tracker.scheduler.records import Binding, Ceiling, JobRecord, LeaseRecord, Owner
-from kernelfarm_tracker.store.tables import builds, ceilings, jobs, quotas, runs, tokens
+from kernelfarm_tracker.store.tables import baselines, builds, ceilings, drains, jobs, name_key, quotas, runs, tokens
 
 # Built once: making a statement costs more than running it.
-_INSERT = {table: table.insert() for table in (runs, jobs, builds, ceilings, tokens, quotas)}
+_INSERT = {table: table.insert() for table in (runs, jobs, builds, ceilings, tokens, quotas, baselines, drains)}
 _DELETE = {
     table: table.delete().where(*(column == sa.bindparam(column.name) for column in table.primary_key))
     for table in _INSERT
@@ -27,6 +30,8 @@ _DELETE = {
 _UPDATE_JOB = jobs.update().where(*(column == sa.bindparam(f"its_{column.name}") for column in jobs.primary_key))
 _DELETE_EVICTED = builds.delete().where(builds.c.binary == sa.bindparam("digest"))
 _RUN = sa.select(runs).where(runs.c.id == sa.bindparam("run"))
+# Labels are inside each run's context, so a search for them reads that many.
+_MOST_SEARCHED = 10_000
 _PRODUCTS = sa.select(builds).where(builds.c.key == sa.bindparam("key")).order_by(builds.c.created.desc())
 
 
@@ -39,6 +44,19 @@ class RunRecord:
     fingerprint: str
     user: str = ""
     priority: int = 0
+    context: Context = Context()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunFilter:
+    user: str | None = None
+    kinds: Sequence[str] = ()
+    benchmark: str | None = None
+    branch: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Runs' ids: only older ones pass, or for `until` that one too.
+    before: str | None = None
+    until: str | None = None
 
 
 @dataclass(slots=True)
@@ -54,6 +72,9 @@ class Changes:
     tokens: dict[str, Token] = field(default_factory=dict)
     quotas: dict[str, Quota] = field(default_factory=dict)
     evicted: list[str] = field(default_factory=list)
+    # None deletes one.
+    baselines: dict[str, Baseline | None] = field(default_factory=dict)
+    drains: dict[str, bool] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return any(getattr(self, name) for name in self.__slots__)
@@ -78,8 +99,8 @@ class Store:
 
     def commit(self, changes: Changes) -> None:
         new_jobs = [
-            {**_key_of(record), **_state_of(record), "job": wire.to_bytes(record.job)}
-            for record in changes.new_jobs.values()
+            {**_key_of(each), **_state_of(each), "job": wire.to_bytes(each.job), "name": name_key(each.job.name)}
+            for each in changes.new_jobs.values()
         ]
         changed_jobs = [{**_key_of(record, "its_"), **_state_of(record)} for record in changes.changed_jobs.values()]
         replaced: dict[sa.Table, list[dict[str, Any]]] = {
@@ -89,11 +110,15 @@ class Store:
             quotas: [{"user": user, "quota": wire.to_bytes(quota)} for user, quota in changes.quotas.items()],
         }
         writes: list[tuple[sa.Executable, list[dict[str, Any]]]] = [
-            (_INSERT[runs], [vars(run) for run in changes.runs]),
+            (_INSERT[runs], [_run_row(run) for run in changes.runs]),
             (_INSERT[jobs], new_jobs),
             (_UPDATE_JOB, changed_jobs),
             (_DELETE_EVICTED, [{"digest": digest} for digest in changes.evicted]),
             *((each[table], rows) for table, rows in replaced.items() for each in (_DELETE, _INSERT)),
+            (_DELETE[baselines], [{"name": name} for name in changes.baselines]),
+            (_INSERT[baselines], [_baseline_row(each) for each in changes.baselines.values() if each]),
+            (_DELETE[drains], [{"name": name} for name in changes.drains]),
+            (_INSERT[drains], [{"name": name} for name, drained in changes.drains.items() if drained]),
         ]
         with self._connection.begin():
             for statement, rows in writes:
@@ -120,6 +145,15 @@ class Store:
     def quotas(self) -> list[Quota]:
         return [wire.from_bytes(Quota, row.quota) for row in self._read(sa.select(quotas))]
 
+    def drained(self) -> frozenset[str]:
+        return frozenset(row.name for row in self._read(sa.select(drains)))
+
+    def baseline_names(self) -> list[str]:
+        return [row.name for row in self._read(sa.select(baselines.c.name))]
+
+    def baseline(self, name: str) -> bytes | None:
+        return next((row.baseline for row in self._read(sa.select(baselines).where(baselines.c.name == name))), None)
+
     def run(self, run: str) -> RunRecord | None:
         return next(map(_run_of, self._read(_RUN, run=run)), None)
 
@@ -129,6 +163,11 @@ class Store:
         rows = self._read(query.order_by(jobs.c.position, jobs.c.copy))
         return len(rows), [row.result for row in rows if row.status]
 
+    def timed_results(self, run: str, benchmark: str) -> list[bytes]:
+        chosen = jobs.c.run == run, jobs.c.name == name_key(benchmark), jobs.c.status == Status.OK.value
+        query = sa.select(jobs.c.result).where(*chosen).order_by(jobs.c.position, jobs.c.copy)
+        return [row.result for row in self._read(query)]
+
     def submitted_jobs(self, run: str) -> list[bytes]:
         query = sa.select(jobs.c.job).where(jobs.c.run == run, jobs.c.copy == 0).order_by(jobs.c.position)
         return [row.job for row in self._read(query)]
@@ -137,18 +176,54 @@ class Store:
         """Return the cache's entries for each key, newest first."""
         return [list(_readable_products(self._read(_PRODUCTS, key=key))) for key in keys]
 
-    def latest_runs(self, limit: int, user: str | None = None) -> list[RunSummary]:
-        chosen = sa.select(runs) if user is None else sa.select(runs).where(runs.c.user == user)
-        latest = chosen.order_by(runs.c.sequence.desc()).limit(limit).subquery()
+    def find_runs(self, limit: int, wanted: RunFilter) -> list[RunRecord]:
+        """Return the latest that pass, newest first."""
+
+        def sequence_of(run: str) -> sa.ScalarSelect[int]:
+            return sa.select(runs.c.sequence).where(runs.c.id == run).correlate(None).scalar_subquery()
+
+        query = sa.select(runs).order_by(runs.c.sequence.desc())
+        if wanted.user is not None:
+            query = query.where(runs.c.user == wanted.user)
+        if wanted.kinds:
+            query = query.where(runs.c.kind.in_(wanted.kinds))
+        if wanted.benchmark is not None:
+            query = query.where(runs.c.id.in_(sa.select(jobs.c.run).where(jobs.c.name == name_key(wanted.benchmark))))
+        if wanted.before:
+            query = query.where(runs.c.sequence < sequence_of(wanted.before))
+        if wanted.until:
+            query = query.where(runs.c.sequence <= sequence_of(wanted.until))
+        found = map(_run_of, self._read(query.limit(_MOST_SEARCHED if wanted.labels or wanted.branch else limit)))
+        passing = (
+            run
+            for run in found
+            if wanted.branch in (None, run.context.branch) and wanted.labels.items() <= run.context.labels.items()
+        )
+        return list(itertools.islice(passing, limit))
+
+    def summaries(self, found: Sequence[RunRecord]) -> list[RunSummary]:
         counts = (
             sa.func.count(),
             sa.func.count(jobs.c.status),
             sa.func.count(sa.case((jobs.c.status != Status.OK.value, 1))),
         )
-        shown, owner = (latest.c.id, latest.c.title, latest.c.submitted), (latest.c.user, latest.c.priority)
-        query = sa.select(*shown, *counts, *owner).join(jobs, jobs.c.run == latest.c.id)
-        query = query.group_by(*shown, *owner, latest.c.sequence)
-        return [RunSummary(*row) for row in self._read(query.order_by(latest.c.sequence.desc()))]
+        query = sa.select(jobs.c.run, *counts).where(jobs.c.run.in_([run.id for run in found])).group_by(jobs.c.run)
+        by_run = {run: (total, finished, failed) for run, total, finished, failed in self._read(query)}
+        return [
+            RunSummary(run.id, run.title, run.submitted, *by_run[run.id], run.user, run.priority, run.context)
+            for run in found
+            if run.id in by_run
+        ]
+
+    def latest_runs(self, limit: int, wanted: RunFilter | None = None) -> list[RunSummary]:
+        """Their contexts lack the lists of added and removed jobs, which may be long."""
+        return [
+            dataclasses.replace(run, context=dataclasses.replace(run.context, added=(), removed=()))
+            for run in self.summaries(self.find_runs(limit, wanted or RunFilter()))
+        ]
+
+    def summary(self, run: str) -> RunSummary | None:
+        return next(iter(self.summaries([found] if (found := self.run(run)) else [])), None)
 
     def _read(self, query: sa.Executable, **parameters: object) -> Sequence[Any]:
         with self._connection.begin():
@@ -156,7 +231,16 @@ class Store:
 
 
 def _run_of(row: Any) -> RunRecord:
-    return RunRecord(row.id, row.title, row.submitted, row.attached, row.fingerprint, row.user, row.priority)
+    context = wire.from_bytes(Context, row.context) if row.context else Context()
+    return RunRecord(row.id, row.title, row.submitted, row.attached, row.fingerprint, row.user, row.priority, context)
+
+
+def _run_row(run: RunRecord) -> dict[str, object]:
+    return {**vars(run), "kind": run.context.kind, "context": wire.to_bytes(run.context)}
+
+
+def _baseline_row(baseline: Baseline) -> dict[str, object]:
+    return {"name": baseline.summary.name, "baseline": wire.to_bytes(baseline)}
 
 
 def _build_row(key: str, product: Product) -> dict[str, object]:
@@ -185,6 +269,7 @@ def _state_of(record: JobRecord) -> dict[str, object]:
     return {
         "status": record.result.status.value if record.result else None,
         "attempts": record.attempts,
+        "family": record.family,
         "backend": binding.backend if binding else None,
         "model": binding.model if binding else None,
         "fence": lease.fence if lease else None,
@@ -206,4 +291,5 @@ def _record_of(row: Any) -> JobRecord:
         row.attempts,
         lease,
         owner=Owner(row.user, row.priority),
+        family=row.family,
     )

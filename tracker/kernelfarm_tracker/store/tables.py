@@ -1,10 +1,18 @@
 """The schema as it is now. To change it, add a migration and move REVISION on to that."""
 
+import hashlib
+
 import sqlalchemy as sa
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = sa.MetaData()
+
+
+def name_key(name: str) -> str:
+    """A benchmark's name is any text of any length, which not every database can index."""
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
 
 runs = sa.Table(
     "runs",
@@ -18,6 +26,8 @@ runs = sa.Table(
     sa.Column("fingerprint", sa.String, nullable=False),
     sa.Column("user", sa.String, nullable=False, server_default="", index=True),
     sa.Column("priority", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("kind", sa.String, nullable=False, server_default="run"),
+    sa.Column("context", sa.LargeBinary),
 )
 
 # Binary columns hold the protocol's messages, which stay readable because the protocol only grows.
@@ -36,6 +46,8 @@ jobs = sa.Table(
     sa.Column("units", sa.JSON(none_as_null=True)),
     sa.Column("job", sa.LargeBinary, nullable=False),
     sa.Column("result", sa.LargeBinary),  # a draft while there is a fence
+    sa.Column("name", sa.String, nullable=False, server_default="", index=True),  # see name_key
+    sa.Column("family", sa.Integer, nullable=False, server_default="1"),
 )
 
 builds = sa.Table(
@@ -69,3 +81,12 @@ quotas = sa.Table(
     sa.Column("user", sa.String, primary_key=True),
     sa.Column("quota", sa.LargeBinary, nullable=False),
 )
+
+baselines = sa.Table(
+    "baselines",
+    metadata,
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("baseline", sa.LargeBinary, nullable=False),
+)
+
+drains = sa.Table("drains", metadata, sa.Column("name", sa.String, primary_key=True))

@@ -1,0 +1,104 @@
+"""A compared job's result, as users read it."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelfarm.model.device import Device
+from kernelfarm.model.evidence import Verdict
+from kernelfarm.model.job import DefineValue, Model, Sighting
+from kernelfarm.model.result import Result, Side, Status
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """`what` is "device", "driver", "compiler" or "target"."""
+
+    what: str
+    was: str
+    now: str
+
+    def __str__(self) -> str:
+        return f"the {self.what} changed from {self.was} to {self.now}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Comparison:
+    """Is B slower than A? The ratio is B's time over A's. A job that failed is inconclusive, and has none."""
+
+    job: str
+    name: str
+    case: str | None
+    sizes: dict[str, int]
+    defines: dict[str, DefineValue]
+    device: Device | None = field(repr=False)
+    status: Status
+    message: str
+    checked: bool
+    verdict: Verdict
+    ratio: float | None
+    ci: tuple[float, ...] | None
+    replicates: int
+    ratios: tuple[float, ...] = field(repr=False)
+    margin: float
+    a: Side = field(repr=False)
+    b: Side = field(repr=False)
+    # Whether A and B are the same job.
+    unchanged: bool
+    # A's timing when it was stored, and what is different now. That is history, and no part of the verdict.
+    stored: Sighting | None = field(repr=False)
+    changes: tuple[Change, ...]
+
+    @property
+    def only_setting_changed(self) -> bool:
+        """Both sides ran in today's setting, so their verdict says nothing of the change."""
+        return self.unchanged and bool(self.changes)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def comparisons_in(results: Iterable[Result]) -> list[Comparison]:
+    return [
+        Comparison(
+            job=result.job,
+            name=result.name,
+            case=result.case,
+            sizes=result.sizes,
+            defines=result.defines,
+            device=result.device,
+            status=result.status,
+            message=result.message,
+            checked=result.checked,
+            verdict=versus.verdict,
+            ratio=versus.ratio,
+            ci=versus.ci or None,
+            replicates=len(versus.ratios),
+            ratios=versus.ratios,
+            margin=versus.margin,
+            a=versus.baseline,
+            b=Side(result.name, result.defines, result.build, result.timing),
+            unchanged=versus.unchanged,
+            stored=versus.stored,
+            changes=_changes_since(versus.stored, result.device, versus.baseline),
+        )
+        for result in results
+        if (versus := result.versus)
+    ]
+
+
+def changes_between(was: Sighting, now: Sighting) -> tuple[Change, ...]:
+    """A new device brings its own driver and target, so then those aren't news."""
+    if was.device != now.device:
+        return (Change("device", str(was.device), str(now.device)),)
+    pairs = ((what, getattr(was, what), getattr(now, what)) for what in ("driver", "compiler", "target"))
+    return tuple(Change(what, old, new) for what, old, new in pairs if old != new)
+
+
+def _changes_since(stored: Sighting | None, device: Device | None, baseline: Side) -> tuple[Change, ...]:
+    if not (stored and device and baseline.build and baseline.build.compiler):
+        return ()
+    model, compiler = Model(device.backend, device.name), baseline.build.compiler
+    now = dataclasses.replace(stored, device=model, driver=device.driver, compiler=compiler, target=device.target)
+    return changes_between(stored, now)

@@ -1,0 +1,70 @@
+"""What replicates say about a ratio of times. It holds whenever sampling stops, and assumes no distribution.
+
+To test that the median ratio is above some value, bet on each replicate's being above it. If it isn't, the wealth
+is a non-negative supermartingale, and by Ville's inequality reaches 1/p with a probability of at most p.
+"""
+
+import bisect
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from kernelfarm.model.statistics import median
+
+DEFAULT_MARGIN, DEFAULT_ALPHA = 0.02, 0.05
+# The wealth is split among these stakes. High ones win quickly on a clear effect, and low ones survive noise.
+_STAKES = (0.2, 0.4, 0.6, 0.8, 0.95)
+
+
+class Verdict(StrEnum):
+    SLOWER = auto()
+    FASTER = auto()
+    SAME = auto()
+    INCONCLUSIVE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    verdict: Verdict
+    ratio: float
+    # Empty until there are enough replicates to rule anything out.
+    ci: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SignTest:
+    """One of `family` comparisons, which together raise a false alarm with a probability of at most `alpha`."""
+
+    margin: float = DEFAULT_MARGIN
+    alpha: float = DEFAULT_ALPHA
+    family: int = 1
+
+    @property
+    def fewest_replicates(self) -> int:
+        """No verdict is possible with fewer."""
+        return next(count for count in itertools.count(1) if self._is_convincing(count, 0))
+
+    def judge(self, ratios: Sequence[float]) -> Judgement:
+        """Each ratio is one replicate's median of B over its median of A."""
+        ordered, count = sorted(ratios), len(ratios)
+        ratio = math.exp(median([math.log(each) for each in ordered]))
+        # The interval is the values that neither one-sided test rejects, so it ends at order statistics.
+        needed = bisect.bisect_left(range(count + 1), True, key=lambda wins: self._is_convincing(wins, count - wins))
+        if needed > count:
+            return Judgement(Verdict.INCONCLUSIVE, ratio, ())
+        low, high, bound = ordered[count - needed], ordered[needed - 1], 1 + self.margin
+        if low > bound:
+            verdict = Verdict.SLOWER
+        elif high < 1 / bound:
+            verdict = Verdict.FASTER
+        else:
+            verdict = Verdict.SAME if low > 1 / bound and high < bound else Verdict.INCONCLUSIVE
+        return Judgement(verdict, ratio, (low, high))
+
+    def _is_convincing(self, wins: int, losses: int) -> bool:
+        logs = [wins * math.log1p(stake) + losses * math.log1p(-stake) for stake in _STAKES]
+        most = max(logs)
+        log_wealth = most + math.log(sum(math.exp(each - most) for each in logs) / len(logs))
+        return log_wealth >= math.log(2 * self.family) - math.log(self.alpha)

@@ -1,0 +1,77 @@
+"""The Records service."""
+
+from typing import Any
+
+from grpc import StatusCode
+
+from kernelfarm.model.overview import RunSummary
+from kernelfarm.model.records import SaveBaselineRequest, validate_baseline_name
+from kernelfarm.transport import wire
+from kernelfarm.v1 import farm_pb2, records_pb2, records_pb2_grpc
+from kernelfarm_tracker import history
+from kernelfarm_tracker.access.guard import CALLER
+from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.baselines import Baselines
+from kernelfarm_tracker.journal import Journal
+from kernelfarm_tracker.services.farm import no_such_run
+from kernelfarm_tracker.store.store import RunFilter
+
+USUAL_RUNS, MOST_RUNS = 50, 1000
+
+
+class RecordsService(records_pb2_grpc.RecordsServicer):
+    def __init__(self, journal: Journal, baselines: Baselines) -> None:
+        self._journal, self._baselines = journal, baselines
+
+    async def GetRun(self, request: farm_pb2.RunId, context: Any) -> Any:
+        return wire.encode(await self._summary(request.run))
+
+    async def ListRuns(self, request: records_pb2.ListRunsRequest, context: Any) -> records_pb2.RunSummaries:
+        wanted = RunFilter(
+            user=CALLER.get().token.name if request.own_runs else None,
+            kinds=[request.kind] if request.kind else (),
+            labels={label.name: label.value for label in request.labels},
+            before=request.before,
+        )
+        runs = await self._journal.read(lambda store: store.latest_runs(_bounded(request.limit, USUAL_RUNS), wanted))
+        return records_pb2.RunSummaries(runs=map(wire.encode, runs))
+
+    async def GetHistory(self, request: records_pb2.GetHistoryRequest, context: Any) -> records_pb2.History:
+        wanted = RunFilter(
+            kinds=history.KINDS,
+            benchmark=request.name,
+            branch=request.branch or None,
+            labels={label.name: label.value for label in request.labels},
+            until=request.until,
+        )
+        timings = await history.past_timings(self._journal, wanted, _bounded(request.runs, history.DEFAULT_RUNS))
+        return records_pb2.History(timings=map(wire.encode, timings))
+
+    async def SaveBaseline(self, request: records_pb2.SaveBaselineRequest, context: Any) -> Any:
+        try:
+            asked = wire.decode(SaveBaselineRequest, request)
+            validate_baseline_name(asked.name)
+        except ValueError as error:
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, str(error)) from None
+        run = await self._summary(asked.run)
+        return wire.encode(await self._baselines.save(asked.name, run, asked.change, CALLER.get()))
+
+    async def GetBaseline(self, request: records_pb2.BaselineName, context: Any) -> records_pb2.Baseline:
+        return records_pb2.Baseline.FromString(await self._baselines.serialised(request.name))
+
+    async def ListBaselines(
+        self, request: records_pb2.ListBaselinesRequest, context: Any
+    ) -> records_pb2.BaselineSummaries:
+        return records_pb2.BaselineSummaries(baselines=map(wire.encode, self._baselines.summaries))
+
+    async def DeleteBaseline(self, request: records_pb2.BaselineName, context: Any) -> Any:
+        return wire.encode(await self._baselines.delete(request.name, CALLER.get()))
+
+    async def _summary(self, run: str) -> RunSummary:
+        if (found := await self._journal.read(lambda store: store.summary(run))) is None:
+            raise no_such_run(run)
+        return found
+
+
+def _bounded(asked: int, usual: int) -> int:
+    return min(max(asked, 0), MOST_RUNS) or usual
