@@ -10,8 +10,8 @@ from kernelfarm.model.tasks import BUILDER, WorkerInfo
 from kernelfarm.transport.address import Address
 from kernelfarm.worker import builds
 from kernelfarm.worker.child_pool import ChildPool
-from kernelfarm.worker.link import TrackerLink
 from kernelfarm.worker.settings import WorkerSettings
+from kernelfarm.worker.shift import Shift, start_shift
 from kernelfarm.worker.workshop import open_workshop
 from kernelfarm_builder import compilers
 
@@ -20,6 +20,11 @@ log = logging.getLogger(__name__)
 
 async def serve(settings: WorkerSettings, draining: asyncio.Event, slots: int | None = None) -> None:
     """Build until drained or cancelled."""
+    async with start_shift(settings, draining) as shift:
+        await _serve(settings, shift, slots)
+
+
+async def _serve(settings: WorkerSettings, shift: Shift, slots: int | None) -> None:
     with open_workshop(settings, compilers.PRELOADED, {}) as workshop:
         pool = ChildPool(workshop.forks, f"{compilers.__name__}:Compilers")
         async with pool.borrow(None) as child:
@@ -27,7 +32,7 @@ async def serve(settings: WorkerSettings, draining: asyncio.Event, slots: int | 
         for language, compiler in dict.fromkeys((each.language, each.compiler) for each in toolchains):
             log.info("builds %s with %s", language, compiler)
         info = WorkerInfo(role=BUILDER, toolchains=toolchains, build_slots=slots or len(settings.cpus))
-        await TrackerLink(settings, info, functools.partial(builds.build, workshop, pool)).serve(draining)
+        await shift.link(info, functools.partial(builds.build, workshop, pool)).serve(shift.draining)
 
 
 async def serve_private(

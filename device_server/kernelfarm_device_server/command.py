@@ -7,6 +7,7 @@ from typer import Option
 from kernelfarm.cli.options import split_assignment
 from kernelfarm.cli.services import worker_command
 from kernelfarm.model.access import TokenRole
+from kernelfarm_device_server.visibility import Gpus
 
 if TYPE_CHECKING:
     from kernelfarm.worker.settings import WorkerSettings
@@ -22,10 +23,18 @@ def device_server(
     canary_every: Annotated[
         float | None, Option(min=0.1, metavar="SECONDS", help="How often an idle device runs its canary. Default: 300.")
     ] = None,
+    gpus: Annotated[
+        Gpus | None,
+        Option(
+            metavar="all|visible|none",
+            help="'visible' holds every back end to CUDA_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES. "
+            "Default: all, or with --slurm those granted.",
+        ),
+    ] = None,
 ) -> None:
     """Run kernels on this machine's devices for a tracker."""
     from kernelfarm.service import run_until_drained
     from kernelfarm_device_server.server import serve
 
     labels = dict(split_assignment("--label", text, "rack=3") for text in label or ())
-    run_until_drained(lambda draining: serve(settings, draining, backend or (), labels, canary_every))
+    run_until_drained(lambda draining: serve(settings, draining, backend or (), labels, canary_every, gpus))

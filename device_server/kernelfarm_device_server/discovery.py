@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import os
 from typing import Any
 
 from kernelfarm.model.result import TaskFailedError
@@ -10,6 +11,7 @@ from kernelfarm.worker.children import ChildError
 from kernelfarm.worker.host import core_units, format_cpus, host_id
 from kernelfarm.worker.workshop import Workshop
 from kernelfarm_device_server.backends import REMEDIES
+from kernelfarm_device_server.visibility import Gpus, keep_own, witnesses
 
 PROBE = "kernelfarm_device_server.probe"
 # A cold driver compiles its own libraries first.
@@ -20,6 +22,26 @@ _CANARIES = "the canaries"
 
 class ProbeError(Exception):
     pass
+
+
+class Discovery:
+    """Finds the devices that this server may use. No other is ever locked, or given a canary."""
+
+    def __init__(self, workshop: Workshop, labels: dict[str, str], gpus: Gpus) -> None:
+        self._workshop, self._labels, self._gpus = workshop, labels, gpus
+        self._surveys: dict[str, asyncio.Task[WorkerInfo]] = {}
+
+    async def find(self, backend: str) -> WorkerInfo:
+        found = await self._survey(backend)
+        if self._gpus == Gpus.ALL:
+            return found
+        visible = await asyncio.gather(*map(self._survey, witnesses(self._gpus, os.environ)))
+        return keep_own(backend, found, {unit for each in visible for offer in each.offers for unit in offer.units})
+
+    def _survey(self, backend: str) -> asyncio.Task[WorkerInfo]:
+        if backend not in self._surveys:
+            self._surveys[backend] = asyncio.create_task(discover(self._workshop, backend, self._labels))
+        return self._surveys[backend]
 
 
 async def discover(workshop: Workshop, backend: str, labels: dict[str, str]) -> WorkerInfo:

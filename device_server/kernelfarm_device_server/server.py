@@ -14,13 +14,15 @@ from kernelfarm.model.tasks import DEVICE_SERVER, BuildTask, JobTask, Outcome, W
 from kernelfarm.transport.address import Address
 from kernelfarm.worker import builds
 from kernelfarm.worker.child_pool import ChildPool
-from kernelfarm.worker.link import SetPhase, TrackerLink
+from kernelfarm.worker.link import SetPhase
 from kernelfarm.worker.settings import WorkerSettings
+from kernelfarm.worker.shift import Shift, start_shift
 from kernelfarm.worker.workshop import open_workshop
 from kernelfarm_device_server import backends
-from kernelfarm_device_server.discovery import PROBE, discover
+from kernelfarm_device_server.discovery import PROBE, Discovery
 from kernelfarm_device_server.health import Health
 from kernelfarm_device_server.lane import CHECKER, RUNNER, Lane
+from kernelfarm_device_server.visibility import Gpus
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +37,32 @@ async def serve(
     required: Sequence[str] = (),
     labels: dict[str, str] | None = None,
     canary_every_s: float | None = None,
+    gpus: Gpus | None = None,
 ) -> None:
     """Serve the required back ends, or else all that work here, until drained or cancelled."""
     for name in required:
         if name not in backends.REMEDIES:
             raise UsageError(f"there is no back end '{name}'. {suggest(name, backends.REMEDIES)}")
+    if not gpus and settings.allocation:
+        gpus = Gpus.VISIBLE if settings.allocation.has_gpus else Gpus.NONE
+    async with start_shift(settings, draining) as shift:
+        await _serve(settings, shift, required, labels or {}, canary_every_s, gpus or Gpus.ALL)
+
+
+async def _serve(
+    settings: WorkerSettings,
+    shift: Shift,
+    required: Sequence[str],
+    labels: dict[str, str],
+    canary_every_s: float | None,
+    gpus: Gpus,
+) -> None:
     names = list(dict.fromkeys(required or backends.REMEDIES))
     with open_workshop(settings, preloaded_modules(names), backends.driver_environment(len(settings.cpus))) as workshop:
+        discovery = Discovery(workshop, labels, gpus)
 
         async def try_backend(name: str) -> tuple[WorkerInfo, list[Health]]:
-            found = await discover(workshop, name, labels or {})
+            found = await discovery.find(name)
             own = [Health(workshop, offer, canary_every_s) for offer in found.offers]
             await asyncio.gather(*(health.lock_and_examine() for health in own))
             return found, own
@@ -73,12 +91,12 @@ async def serve(
         async def run(task: JobTask, set_phase: SetPhase) -> Outcome:
             return await lanes[task.device].run(task, set_phase)
 
-        link = TrackerLink(settings, info, build, run)
+        link = shift.link(info, build, run)
         for health in healths:
             health.on_change = lambda: link.update(_describe(found, healths, len(settings.cpus)))
         watching = [asyncio.create_task(health.watch()) for health in healths]
         try:
-            await link.serve(draining)
+            await link.serve(shift.draining)
         finally:
             for task in watching:
                 task.cancel()

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -39,6 +40,11 @@ _WORKER_OPTIONS = {
     "lock_dir": _option(Path, "DIR", "The same for every worker on this host. Default: /tmp/kernelfarm-locks."),
     "lock_timeout": _option(float, "SECONDS", "The longest wait for the host's lock. Default: 600."),
     "drain_timeout": _option(float, "SECONDS", "After SIGTERM, how long tasks have to end. Default: 120.", min=0),
+    "exit_when_idle": _option(float, "SECONDS", "Drain and exit after this long with no task. Default: 0, for never."),
+    "probes": _option(str, "HOST:PORT", "Answer /livez and /readyz there, over plain HTTP."),
+    "slurm": Annotated[
+        bool | None, Option("--slurm", help="Keep to the cores, memory and GPUs that Slurm has granted this job.")
+    ],
     "sandbox": _option(str, "auto|required|off", "Default: auto, which is as much as the host offers."),
     "allow_read": _option(list[str], "PATH", "Let users' code read this too. Repeatable."),
     "allow_write": _option(list[str], "PATH", "Let all users' code write here. Repeatable."),
@@ -84,7 +90,10 @@ def worker_command(role: TokenRole) -> Callable[[Callable[..., None]], Callable[
             from kernelfarm.worker.settings import WorkerSettings, find_tracker
 
             common = {name: given.pop(name) for name in _WORKER_OPTIONS}
-            command(WorkerSettings.of(find_tracker(common.pop("tracker"), common.pop("ca"), role), **common), **given)
+            settings = WorkerSettings.of(find_tracker(common.pop("tracker"), common.pop("ca"), role), **common)
+            if settings.allocation:
+                os.sched_setaffinity(0, settings.allocation.cpus)  # now, so that gRPC's threads inherit it
+            command(settings, **given)
 
         _, *own = inspect.signature(command).parameters.values()
         return _declare(with_settings, own, _WORKER_OPTIONS)

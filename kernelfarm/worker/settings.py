@@ -16,9 +16,10 @@ from kernelfarm.model.access import TokenRole
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.limits import GIB, MIB, read_amount
 from kernelfarm.transport import logins
-from kernelfarm.transport.address import Address
-from kernelfarm.worker.host import host_memory_bytes, parse_cpus
+from kernelfarm.transport.address import Address, split_host_and_port
+from kernelfarm.worker.host import format_cpus, host_memory_bytes, parse_cpus
 from kernelfarm.worker.sandbox.policy import Policy, find_level
+from kernelfarm.worker.slurm import Allocation, own_allocation
 
 # The same for every user and every KFARM_HOME, or it would exclude nobody.
 DEFAULT_LOCK_DIR = Path("/tmp/kernelfarm-locks")
@@ -38,6 +39,9 @@ class WorkerSettings:
     drain_timeout_s: float
     cache_bytes: int
     sandbox: Policy
+    exit_when_idle_s: float | None = None
+    probes: tuple[str, int] | None = None
+    allocation: Allocation | None = None
 
     @staticmethod
     def of(
@@ -57,17 +61,31 @@ class WorkerSettings:
         memory_limit: str | None = None,
         process_limit: str | None = None,
         output_limit: str | None = None,
+        exit_when_idle: float | None = None,
+        probes: str | None = None,
+        slurm: bool | None = None,
         hidden: Sequence[Path] = (),
     ) -> "WorkerSettings":
         if name is not None and not re.fullmatch(r"[\w.-]{1,200}", name):
             raise UsageError(f"--name may have letters, digits, dots, hyphens and underscores, unlike '{name}'.")
         if lock_timeout is not None and not 0 < lock_timeout < math.inf:
             raise UsageError(f"--lock-timeout must be a number of seconds above 0, not {lock_timeout:g}.")
-        cores = parse_cpus(cpus)
+        if exit_when_idle is not None and not 0 <= exit_when_idle < math.inf:
+            raise UsageError(f"--exit-when-idle must be a number of seconds, or 0 for never, not {exit_when_idle:g}.")
+        if probes and not re.search(r":\d+$", probes):
+            raise UsageError(f"--probes takes HOST:PORT, such as 0.0.0.0:7422, not '{probes}'.")
+        allocation = own_allocation() if slurm else None
+        cores, memory_bytes, own_name = parse_cpus(cpus), host_memory_bytes(), socket.gethostname()
+        if allocation:
+            if cpus and not set(cores).issubset(allocation.cpus):
+                raise UsageError(f"--cpus is {cpus}, but Slurm has granted only {format_cpus(allocation.cpus)}.")
+            cores = cores if cpus else allocation.cpus
+            memory_bytes = min(memory_bytes, allocation.memory_bytes or memory_bytes)
+            own_name = f"{allocation.node}-{allocation.job}"
         secrets = [*hidden, logins.home(), *map(Path, _list("token-file", None))]
         policy = Policy(
             find_level(sandbox or os.environ.get("KFARM_SANDBOX") or "auto"),
-            _amount("memory-limit", memory_limit, host_memory_bytes() * 4 // 5),
+            _amount("memory-limit", memory_limit, memory_bytes * 4 // 5),
             _amount("process-limit", process_limit, max(512, 8 * len(cores))),
             _amount("output-limit", output_limit, 256 * MIB),
             _paths("allow-read", allow_read),
@@ -78,7 +96,7 @@ class WorkerSettings:
         )
         return WorkerSettings(
             address,
-            name or re.sub(r"[^\w.-]", "-", socket.gethostname()),
+            name or re.sub(r"[^\w.-]", "-", own_name),
             cores,
             work_dir,
             lock_dir or Path(os.environ.get("KFARM_LOCK_DIR") or DEFAULT_LOCK_DIR),
@@ -86,6 +104,9 @@ class WorkerSettings:
             DEFAULT_DRAIN_TIMEOUT_S if drain_timeout is None else drain_timeout,
             _amount("cache-size", cache_size, 8 * GIB),
             policy,
+            exit_when_idle,
+            split_host_and_port(probes) if probes else None,
+            allocation,
         )
 
 
