@@ -1,0 +1,22 @@
+#!/bin/sh
+# One device server, on the cores and GPUs of this job. See docs/deployment.md.
+#
+#   sbatch --gpus=1 deploy/slurm/device-server.sbatch [OPTIONS OF kfarm device-server]
+#
+#SBATCH --job-name=kfarm-device-server
+#SBATCH --output=%x-%j.log
+#SBATCH --nodes=1
+#SBATCH --ntasks=1
+#SBATCH --cpus-per-task=4
+#SBATCH --time=4:00:00
+# SIGTERM drains it. The notice has to be longer than --drain-timeout, which is 120 s by default.
+#SBATCH --signal=B:TERM@180
+set -eu
+
+export KFARM_EXIT_WHEN_IDLE="${KFARM_EXIT_WHEN_IDLE:-600}"
+export KFARM_LABEL="partition=${SLURM_JOB_PARTITION:?submit this script with sbatch},${KFARM_LABEL:-}"
+# Slurm numbers cards in this order. CUDA would put the fastest first, and so take another job's.
+export CUDA_DEVICE_ORDER=PCI_BUS_ID
+
+# With exec, the signal for the batch shell reaches the server, and not the kernels that it is waiting for.
+exec kfarm device-server --slurm "$@"
