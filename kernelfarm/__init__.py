@@ -13,27 +13,36 @@ from typing import TYPE_CHECKING
 from kernelfarm.version import __version__
 
 if TYPE_CHECKING:
+    from kernelfarm.client.baselines import BaselineError
     from kernelfarm.client.farm import Farm, connect
+    from kernelfarm.client.outcomes import Comparisons, Results
     from kernelfarm.client.run import Run
     from kernelfarm.manifest.benchmark import Benchmark, load, load_all
+    from kernelfarm.model.comparison import Comparison
     from kernelfarm.model.device import Device
     from kernelfarm.model.errors import FarmError, KernelfarmError, ManifestError, UsageError
+    from kernelfarm.model.evidence import Verdict
     from kernelfarm.model.result import Result, Status, Timing
     from kernelfarm.model.target import Target
 
 __all__ = [
+    "BaselineError",
     "Benchmark",
+    "Comparison",
+    "Comparisons",
     "Device",
     "Farm",
     "FarmError",
     "KernelfarmError",
     "ManifestError",
     "Result",
+    "Results",
     "Run",
     "Status",
     "Target",
     "Timing",
     "UsageError",
+    "Verdict",
     "__version__",
     "connect",
     "load",
@@ -42,11 +51,15 @@ __all__ = [
 
 # Loaded on first use: the fork server imports this package, and must never load gRPC.
 _HOMES = {
+    "client.baselines": ("BaselineError",),
     "client.farm": ("Farm", "connect"),
+    "client.outcomes": ("Comparisons", "Results"),
     "client.run": ("Run",),
     "manifest.benchmark": ("Benchmark", "load", "load_all"),
+    "model.comparison": ("Comparison",),
     "model.device": ("Device",),
     "model.errors": ("FarmError", "KernelfarmError", "ManifestError", "UsageError"),
+    "model.evidence": ("Verdict",),
     "model.result": ("Result", "Status", "Timing"),
     "model.target": ("Target",),
 }

@@ -3,11 +3,11 @@
 import math
 import mmap
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kernelfarm.model.dtypes import round_up
-from kernelfarm.model.job import Argument
+from kernelfarm.model.job import Argument, Job
 from kernelfarm_device_server.memory_file import memory_file
 
 # On each side of a buffer. It holds the overrun of a largest block of 1024 float4s, and is a
@@ -31,13 +31,18 @@ class GuardedSpan(NamedTuple):
 class Layout:
     """Where each buffer's image is."""
 
-    def __init__(self, buffers: Iterable[Argument]) -> None:
+    def __init__(self, buffers: Iterable[Argument], start_bytes: int = mmap.PAGESIZE) -> None:
         self.images: dict[str, slice] = {}
-        self.size_bytes = mmap.PAGESIZE
+        self.size_bytes = start_bytes
         for buffer in buffers:
             end = self.size_bytes + buffer.size_bytes + 2 * GUARD_BYTES
             self.images[buffer.name] = slice(self.size_bytes, end)
             self.size_bytes = round_up(end, 64)
+
+    @staticmethod
+    def side_by_side(jobs: Sequence[Job]) -> tuple["Layout", "Layout"]:
+        first = Layout(jobs[0].buffers)
+        return first, Layout(jobs[1].buffers, first.size_bytes)
 
 
 class Exchange:

@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from kernelfarm.model.device import DeviceKind
-from kernelfarm.model.job import Job, RecipeKind
+from kernelfarm.model.job import Job, RecipeKind, blame_side
 from kernelfarm.model.result import Lease, Status, TaskFailedError
-from kernelfarm.model.tasks import JobTask, Outcome
+from kernelfarm.model.tasks import Entry, JobTask, Outcome
 from kernelfarm.worker.child_pool import ChildPool
 from kernelfarm.worker.host import host_memory_bytes
 from kernelfarm.worker.link import SetPhase
@@ -16,6 +18,7 @@ from kernelfarm.worker.workshop import Workshop
 from kernelfarm_device_server.exchange import Exchange, Layout
 from kernelfarm_device_server.health import Health
 from kernelfarm_device_server.procedure import Procedure, StaleRunnerError
+from kernelfarm_device_server.replicates import Replicates
 
 RUNNER = "kernelfarm_device_server.measuring.runner"
 CHECKER = "kernelfarm_device_server.checking.checker"
@@ -40,16 +43,16 @@ class Lane:
         job, blobs, health = task.job, self._workshop.blobs, self._health
         self._check_host_memory(job)
         set_phase("fetching its files")
+        binaries = (entry.binary for entry in (*task.entries, *task.baseline_entries))
         waiting = "waiting for a build, or another farm's job, on the same hardware"
         with contextlib.ExitStack() as held:
             async with (
-                blobs.holding(
-                    [*(entry.binary for entry in task.entries), *(file.digest for file in job.array_files())]
-                ),
+                blobs.holding([*binaries, *(file.digest for file in job.array_files())]),
                 self._workshop.locks.hold(health.offer.units, exclusive=True, on_wait=lambda: set_phase(waiting)),
             ):
                 start = time.time()
-                outcome, saved = (Outcome(), None) if health.problem else await self._measure(task, held, set_phase)
+                measure = self._compare if job.pairing else self._measure
+                outcome, saved = (Outcome(), None) if health.problem else await measure(task, held, set_phase)
                 outcome = dataclasses.replace(outcome, lease=Lease(start, time.time()))
                 if outcome.status in _SUSPECT:
                     set_phase("trying the device's canary")
@@ -62,6 +65,39 @@ class Lane:
                 set_phase("sending its arrays")
                 outcome = dataclasses.replace(outcome, arrays=(await blobs.publish([saved]))[0])
         return outcome
+
+    async def _compare(self, task: JobTask, held: contextlib.ExitStack, set_phase: SetPhase) -> tuple[Outcome, None]:
+        """Each side is first checked alone, in full, which also shows whose a fault is."""
+        job, blobs = task.job, self._workshop.blobs
+        once = dataclasses.replace(job.policy, samples=1, warmup=1)
+        warnings: list[str] = []
+        checked = True
+        for side, entries in zip(job.sides, (task.baseline_entries, task.entries), strict=True):
+            blame = functools.partial(blame_side, is_baseline=side is not job)
+            alone = dataclasses.replace(task, job=dataclasses.replace(side.alone(), policy=once), entries=entries)
+            outcome, _ = await self._measure(alone, held, set_phase)
+            if outcome.status != Status.OK:
+                return dataclasses.replace(outcome, message=blame(outcome.message)), None
+            warnings += map(blame, outcome.warnings + ("it has no expect, so it is unchecked",) * (not outcome.checked))
+            checked &= outcome.checked
+        await self._runners.retire()
+        replicates = Replicates(
+            task,
+            self._health.offer.device,
+            self._binaries((*task.entries, *task.baseline_entries)),
+            [blobs.path(file.digest) for file in job.array_files()],
+            self._workshop.forks,
+            self._exchange,
+            set_phase,
+            functools.partial(self._host_work, set_phase),
+        )
+        try:
+            outcome = await replicates.run()
+        except TaskFailedError as error:
+            return self._failed(error), None
+        finally:
+            self._exchange.reset()
+        return dataclasses.replace(outcome, checked=checked, warnings=(*warnings, *outcome.warnings)), None
 
     async def _measure(
         self, task: JobTask, held: contextlib.ExitStack, set_phase: SetPhase
@@ -78,11 +114,7 @@ class Lane:
         self, task: JobTask, held: contextlib.ExitStack, set_phase: SetPhase
     ) -> tuple[Outcome, Path | None]:
         job, blobs = task.job, self._workshop.blobs
-        binaries = {digest: blobs.path(digest).read_bytes() for digest in {entry.binary for entry in task.entries}}
-
-        def host_work() -> contextlib.AbstractAsyncContextManager[None]:
-            return contextlib.nullcontext() if self._on_host_cores else self._workshop.share_cores(set_phase)
-
+        binaries, host_work = self._binaries(task.entries), functools.partial(self._host_work, set_phase)
         async with self._runners.borrow(task.user) as runner, self._checkers.borrow(task.user) as checker:
             # Only now that no other user's child has it mapped.
             self._exchange.reset(Layout(job.buffers).size_bytes, wiped=not (runner.uses and checker.uses))
@@ -98,15 +130,21 @@ class Lane:
                 runner.sound = checker.sound = False
                 if not isinstance(error, TaskFailedError):
                     raise
-                outcome = Outcome(
-                    status=error.status,
-                    message=error.message + self._known_cause(error.status),
-                    checked=error.status == Status.WRONG_ANSWER,
-                )
+                outcome = self._failed(error)
             if not (save_to and save_to.exists()):
                 return outcome, None
             held.callback(save_to.unlink, missing_ok=True)
             return outcome, checker.folders.take(save_to, held)
+
+    def _binaries(self, entries: Iterable[Entry]) -> dict[str, bytes]:
+        return {digest: self._workshop.blobs.path(digest).read_bytes() for digest in {each.binary for each in entries}}
+
+    def _host_work(self, set_phase: SetPhase) -> contextlib.AbstractAsyncContextManager[None]:
+        return contextlib.nullcontext() if self._on_host_cores else self._workshop.share_cores(set_phase)
+
+    def _failed(self, error: TaskFailedError) -> Outcome:
+        message = error.message + self._known_cause(error.status)
+        return Outcome(status=error.status, message=message, checked=error.status == Status.WRONG_ANSWER)
 
     def _known_cause(self, status: Status) -> str:
         device = self._health.offer.device
@@ -118,7 +156,7 @@ class Lane:
     def _check_host_memory(self, job: Job) -> None:
         # The exchange, the checker's inputs and expected values, and a temporary to compute those.
         copies = 3 + self._on_host_cores
-        needed = copies * sum(buffer.size_bytes for buffer in job.buffers)
+        needed = copies * sum(buffer.size_bytes for side in job.sides for buffer in side.buffers)
         if needed > host_memory_bytes():
             raise TaskFailedError(
                 Status.INVALID,

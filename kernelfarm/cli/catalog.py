@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from kernelfarm.cli import options as opt
-from kernelfarm.cli.running import print_json
+from kernelfarm.cli.following import print_json
 
 if TYPE_CHECKING:
     from kernelfarm.operators.catalog import Operator

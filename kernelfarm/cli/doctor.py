@@ -3,12 +3,14 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernelfarm.cli import options as opt
-from kernelfarm.cli.running import EXIT_FAILED, open_farm, print_json
+from kernelfarm.cli.following import EXIT_FAILED, open_farm, print_json
+from kernelfarm.cli.noise import DEFAULT_BUDGET_S, report_noise
+from kernelfarm.model.errors import UsageError
 from kernelfarm.model.languages import BACKENDS
 
 if TYPE_CHECKING:
@@ -34,10 +36,26 @@ class Finding:
     timer_ratio: float | None = None
 
 
-def doctor(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
+def doctor(
+    noise: Annotated[
+        bool, typer.Option("--noise", help="Say instead how small a change each device can detect.")
+    ] = False,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="With --noise: for each device.")] = DEFAULT_BUDGET_S,
+    on: Annotated[list[str] | None, typer.Option(metavar="SELECTOR", help="With --noise: only these devices.")] = None,
+    tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
+    as_json: opt.Json = False,
+) -> None:
     """Try each back end and device, and say what is missing."""
+    if on and not noise:
+        raise UsageError("--on goes with --noise.")
     with open_farm(tracker, ca) as farm:
         devices, workers = farm.devices(), farm.status().workers
+        if noise:
+            from kernelfarm.model.selector import Selector
+
+            chosen = [each for each in devices if any(Selector.parse(text).matches(each) for text in on or [""])]
+            raise typer.Exit(0 if report_noise(farm, CHECK, chosen, budget, as_json) else EXIT_FAILED)
         findings = []
         for backend in BACKENDS:
             own = [_examine(farm, device) for device in devices if device.backend == backend]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kernelfarm.cli import options as opt
-from kernelfarm.cli.running import open_farm, print_json
+from kernelfarm.cli.following import open_farm, print_json
 
 
 def devices(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
@@ -20,7 +20,8 @@ def devices(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = 
     if not found:
         print("The farm has no devices. Start `kfarm device-server` on a machine that has one.")
         return
-    from kernelfarm.cli.terminal import console, table, text, three_digits
+    from kernelfarm.cli.terminal import console, table, text
+    from kernelfarm.model.wording import three_digits
 
     probed = any(device.peak_gflop_per_s or device.peak_gb_per_s for device in found)
     figures = ["memory", *["peak GFLOP/s", "peak GB/s"] * probed]
@@ -50,12 +51,13 @@ def status(
     if as_json:
         print_json(dataclasses.asdict(now))
         return
-    from kernelfarm.cli.terminal import console, count, moment, pending_table, table, text
+    from kernelfarm.cli.terminal import console, pending_table, table, text
+    from kernelfarm.model.wording import count, moment
 
     workers = table("worker", "role", "state", "release", "sandbox", "compilers")
     for worker in now.workers:
         state = "reconnecting" if not worker.connected else count(worker.tasks, "task") if worker.tasks else "idle"
-        state += ", draining" * worker.draining
+        state += ", drained" if worker.name in now.drained else ", draining" * worker.draining
         workers.add_row(
             *map(text, (worker.name, worker.role, state, worker.version, worker.sandbox, "\n".join(worker.compilers)))
         )

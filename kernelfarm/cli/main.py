@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from kernelfarm.cli import access, catalog, doctor, inspecting, running, starter
+from kernelfarm.cli import (
+    access,
+    baselines,
+    catalog,
+    comparing,
+    doctor,
+    draining,
+    history,
+    inspecting,
+    running,
+    starter,
+)
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.version import __version__
 
@@ -17,6 +28,9 @@ COMMANDS = (
     running.show,
     running.rerun,
     running.cancel,
+    comparing.compare,
+    comparing.regress,
+    history.history,
     catalog.ops,
     inspecting.devices,
     inspecting.status,
@@ -27,6 +41,8 @@ COMMANDS = (
     access.logout,
     access.quota,
     access.limits,
+    draining.drain,
+    draining.undrain,
 )
 
 
@@ -43,7 +59,8 @@ def _kfarm(
 ) -> None:
     """Build, check and time kernels on devices that they have to themselves.
 
-    Exit status: 0 all is well, 1 a job failed, 2 bad usage or manifest, 3 the farm can't be reached or refuses.
+    Exit status: 0 all is well, 1 a job failed or is slower, 2 bad usage or manifest, 3 the farm can't be reached
+    or refuses.
     """
 
 
@@ -59,6 +76,7 @@ def make_app(first_argument: str = "") -> typer.Typer:
     )
     for command in COMMANDS:
         app.command()(command)
+    app.add_typer(baselines.baseline, name="baseline")
     app.add_typer(access.token, name="token")
     if first_argument not in (command.__name__ for command in COMMANDS):
         from importlib.metadata import entry_points

@@ -1,9 +1,11 @@
 """The options that several commands share, and how their text is read."""
 
 import contextlib
+import inspect
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -48,7 +50,31 @@ WaitForDevice = Annotated[
 ]
 Save = Annotated[Path | None, Option(metavar="DIR", help="Write each job's inputs and outputs to DIR/JOB.npz.")]
 Layers = Annotated[bool, Option("--layers", help="Show the time of every layer or launch, however many there are.")]
+Seed = Annotated[int | None, Option(metavar="N", help="For random inputs. Default: 0.")]
+Labels = Annotated[list[str] | None, Option("--label", metavar="K=V", help="Record this with the run. Repeatable.")]
 Detach = Annotated[bool, Option("--detach", help="Return once the run is stored.")]
+
+
+def pass_on_options(shared: Callable[..., None], *commands: Callable[..., None]) -> None:
+    """Give each command, in place of its **options, the keyword-only ones of the function that it calls."""
+    common = [each for each in inspect.signature(shared).parameters.values() if each.kind == each.KEYWORD_ONLY]
+    for command in commands:
+        parameters = [*list(inspect.signature(command).parameters.values())[:-1], *common]
+        # Typer reads a command's options from these two.
+        vars(command)["__signature__"] = inspect.Signature(parameters)
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+
+
+def read_sweep(sizes: list[str] | None, defines: list[str] | None) -> dict[str, Any]:
+    return {"sizes": read_lists("-s", sizes, "n=1,2"), "defines": read_lists("-D", defines, "BLOCK=32,64")}
+
+
+def read_labels(labels: list[str] | None) -> dict[str, str]:
+    return dict(split_assignment("--label", text, "nightly=yes") for text in labels or ())
+
+
+def read_choices(sizes: list[str] | None, defines: list[str] | None, labels: list[str] | None) -> dict[str, Any]:
+    return {**read_sweep(sizes, defines), "labels": read_labels(labels)}
 
 
 def split_assignment(option: str, text: str, example: str) -> tuple[str, str]:

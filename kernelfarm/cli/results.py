@@ -9,10 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelfarm.cli import terminal
-from kernelfarm.cli.terminal import duration, text, three_digits
+from kernelfarm.cli.terminal import text
 from kernelfarm.client.run import Run
-from kernelfarm.model.job import DefineValue, describe_point
-from kernelfarm.model.result import LaunchTiming, Resources, Result, Status
+from kernelfarm.model.result import LaunchTiming, Resources, Result, Status, titles_of
+from kernelfarm.model.wording import duration, three_digits
 
 # Of a longer pipeline, only the slowest launches are shown unasked.
 MOST_LAUNCH_ROWS, SLOWEST_LAUNCH_ROWS = 8, 3
@@ -20,16 +20,13 @@ MOST_LAUNCH_ROWS, SLOWEST_LAUNCH_ROWS = 8, 3
 
 def print_run(run: Run, built_only: bool = False, layers: bool = False) -> None:
     console, results = terminal.console(), run.results
-    titles = _titles(results)
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(_place(result), []).append(result)
+    titles, groups = titles_of(results), by_place(results)
     built_only |= any(result.ok and not result.timing for result in results)
     for place, members in groups.items():
         if place:
             console.print(text(place, "bold"))
         console.print(_build_table(members, titles) if built_only else _timing_table(members, titles, layers))
-        _print_notes(console, members, titles)
+        print_notes(console, members, titles)
         console.print()
     if not built_only and _is_worth_a_matrix(results, len(groups), titles):
         console.print(_by_device(groups, titles), "")
@@ -40,23 +37,12 @@ def print_run(run: Run, built_only: bool = False, layers: bool = False) -> None:
     console.print(text(f"run {run.id}: {', '.join(tally)}"))
 
 
-def _place(result: Result) -> str:
-    if result.device:
-        return f"{result.device.backend} on {result.device.name}"
-    return ""
-
-
-def _titles(results: Sequence[Result]) -> dict[str, str]:
-    """Name each job by its sizes, and by the defines that differ within its benchmark."""
-    seen: dict[tuple[str, str], set[DefineValue]] = {}
+def by_place(results: Sequence[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
     for result in results:
-        for name, value in result.defines.items():
-            seen.setdefault((result.name, name), set()).add(value)
-    titles = {}
-    for result in results:
-        varying = {name: value for name, value in result.defines.items() if len(seen[result.name, name]) > 1}
-        titles[result.job] = " ".join(filter(None, (result.name, result.case, describe_point(result.sizes | varying))))
-    return titles
+        place = f"{result.device.backend} on {result.device.name}" if result.device else ""
+        groups.setdefault(place, []).append(result)
+    return groups
 
 
 def _verdict(result: Result, when_ok: Text) -> Text:
@@ -133,7 +119,7 @@ def _build_table(results: Sequence[Result], titles: dict[str, str]) -> Table:
     return table
 
 
-def _print_notes(console: Console, results: Sequence[Result], titles: dict[str, str]) -> None:
+def print_notes(console: Console, results: Sequence[Result], titles: dict[str, str]) -> None:
     """Print each distinct note once, since a sweep fails in the same way many times."""
     notes: dict[tuple[str, str], list[str]] = {}
     for result in results:

@@ -1,30 +1,19 @@
 """The commands that start, follow and end runs."""
 
-import contextlib
-import json
-import sys
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NoReturn
+from typing import Annotated
 
 import typer
 
 from kernelfarm.cli import options as opt
-from kernelfarm.model.errors import FarmError, UsageError
-
-if TYPE_CHECKING:
-    from kernelfarm.client.farm import Farm
-    from kernelfarm.client.run import Run
-
-SCHEMA = 1
-EXIT_FAILED, EXIT_INTERRUPTED = 1, 130
-
-
-class _View(NamedTuple):
-    as_json: bool
-    layers: bool = False
-    built_only: bool = False
+from kernelfarm.cli.following import (
+    View,
+    conclude,
+    report,
+    users_prints_on_stderr,
+)
+from kernelfarm.cli.following import open_farm as open_farm
+from kernelfarm.cli.following import print_json as print_json
 
 
 def run(
@@ -38,11 +27,12 @@ def run(
     timeout: opt.Timeout = None,
     build_timeout: opt.BuildTimeout = None,
     wait_for_device: opt.WaitForDevice = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="For random inputs. Default: 0.")] = None,
+    seed: opt.Seed = None,
     sanitize: Annotated[
         bool, typer.Option("--sanitize", help="Run OpenCL kernels under Oclgrind, to find bad accesses and races.")
     ] = False,
     priority: opt.Priority = 0,
+    labels: opt.Labels = None,
     save: opt.Save = None,
     layers: opt.Layers = False,
     detach: opt.Detach = False,
@@ -51,9 +41,9 @@ def run(
     as_json: opt.Json = False,
 ) -> None:
     """Build, check and time benchmarks."""
-    overrides = _read_overrides(sizes, defines)
+    overrides = opt.read_choices(sizes, defines, labels)
     with open_farm(tracker, ca, detach) as farm:
-        with _users_prints_on_stderr():
+        with users_prints_on_stderr():
             started = farm.submit(
                 benches,
                 on=on,
@@ -69,7 +59,7 @@ def run(
                 save=save,
                 **overrides,
             )
-        _conclude(started, _View(as_json, layers), detach)
+        conclude(started, View(as_json, layers), detach)
 
 
 def build(
@@ -89,11 +79,11 @@ def build(
     as_json: opt.Json = False,
 ) -> None:
     """Compile and verify benchmarks, and run nothing."""
-    overrides = _read_overrides(sizes, defines)
+    overrides = opt.read_sweep(sizes, defines)
     with open_farm(tracker, ca) as farm:
-        with _users_prints_on_stderr():
+        with users_prints_on_stderr():
             started = farm.submit_build(benches, target, on=on, build_timeout=build_timeout, output=output, **overrides)
-        _conclude(started, _View(as_json, built_only=True))
+        conclude(started, View(as_json, built_only=True))
 
 
 def show(
@@ -114,7 +104,7 @@ def show(
         found = farm.get(run_id, save=save)
         if wait:
             follow(found)
-        _report(found, _View(as_json, layers))
+        report(found, View(as_json, layers))
 
 
 def rerun(
@@ -127,6 +117,7 @@ def rerun(
     build_timeout: opt.BuildTimeout = None,
     wait_for_device: opt.WaitForDevice = None,
     priority: opt.Priority = 0,
+    labels: opt.Labels = None,
     save: opt.Save = None,
     layers: opt.Layers = False,
     detach: opt.Detach = False,
@@ -146,9 +137,10 @@ def rerun(
             build_timeout=build_timeout,
             wait_for_device=wait_for_device,
             priority=priority,
+            labels=opt.read_labels(labels),
             save=save,
         )
-        _conclude(started, _View(as_json, layers), detach)
+        conclude(started, View(as_json, layers), detach)
 
 
 def cancel(run_id: opt.RunId, tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
@@ -162,63 +154,3 @@ def cancel(run_id: opt.RunId, tracker: opt.Tracker = None, ca: opt.Ca = None, as
         print(
             f"Cancelled {count} of the {found.total} jobs of run {found.id}." if count else f"Run {found.id} had ended."
         )
-
-
-def open_farm(tracker: str | None, ca: str | None, detach: bool = False) -> "Farm":
-    from kernelfarm.client.farm import Farm
-    from kernelfarm.transport.logins import CLIENTS, find_tracker
-
-    address = find_tracker(tracker, CLIENTS, ca=ca)
-    if detach and not address:
-        raise UsageError("--detach needs a tracker that outlives this command. Log in to one, or pass --tracker.")
-    return Farm(address)
-
-
-def print_json(document: dict[str, Any]) -> None:
-    print(json.dumps({"schema": SCHEMA, **document}))
-
-
-@contextlib.contextmanager
-def _users_prints_on_stderr() -> Iterator[None]:
-    """References that run on the client may print or warn, and standard output is for the results."""
-    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"kfarm: warning: {message}")
-        yield
-
-
-def _read_overrides(sizes: list[str] | None, defines: list[str] | None) -> dict[str, Any]:
-    return {"sizes": opt.read_lists("-s", sizes, "n=1,2"), "defines": opt.read_lists("-D", defines, "BLOCK=32,64")}
-
-
-def _conclude(started: "Run", view: _View, detach: bool = False) -> None:
-    if detach:
-        if view.as_json:
-            print_json({"run": started.id, "results": [], "unfinished": started.total})
-        else:
-            print(f"Run {started.id} is stored. Follow it with: kfarm show {started.id} --wait [--save DIR]")
-        return
-    try:
-        from kernelfarm.cli.progress import follow
-
-        follow(started)
-    except KeyboardInterrupt:
-        try:
-            started.cancel()
-        except FarmError as error:
-            print(f"kfarm: {error} The run is not cancelled: `kfarm cancel {started.id}` does that.", file=sys.stderr)
-            raise typer.Exit(EXIT_INTERRUPTED) from None
-        started.wait()
-        _report(started, view, EXIT_INTERRUPTED)
-    _report(started, view)
-
-
-def _report(shown: "Run", view: _View, exit_status: int | None = None) -> NoReturn:
-    results = shown.results
-    if view.as_json:
-        unfinished = shown.total - len(results)
-        print_json({"run": shown.id, "results": [result.to_json() for result in results], "unfinished": unfinished})
-    else:
-        from kernelfarm.cli.results import print_run
-
-        print_run(shown, view.built_only, view.layers)
-    raise typer.Exit(exit_status or (0 if all(result.ok for result in results) else EXIT_FAILED))

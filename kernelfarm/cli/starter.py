@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kernelfarm.cli import options as opt
-from kernelfarm.cli.running import print_json
+from kernelfarm.cli.following import print_json
 from kernelfarm.model.errors import UsageError
 
 TEMPLATE = Path(__file__).with_name("template")

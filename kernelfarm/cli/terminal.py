@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from collections.abc import Iterable
 
 from rich import box
@@ -11,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelfarm.model.overview import Pending
+from kernelfarm.model.wording import count, moment
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
 # A file or a pipe has no right margin to wrap at.
 _UNBOUNDED_WIDTH = 10_000
 
@@ -46,20 +45,4 @@ def pending_table(jobs: Iterable[Pending]) -> Table:
     return made
 
 
-def three_digits(value: float) -> str:
-    rounded = float(f"{value:.3g}")
-    return f"{value:.0f}" if rounded >= 100 else f"{value:#.3g}"
-
-
-def duration(*seconds: float) -> str:
-    """Format one time, or a range, in the unit that suits the first."""
-    scale, unit = next((each for each in _TIME_UNITS if seconds[0] >= each[0] * 0.9995), _TIME_UNITS[-1])
-    return f"{' - '.join(three_digits(each / scale) for each in seconds)} {unit}"
-
-
-def moment(unix_s: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_s))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+__all__ = ["count", "moment"]

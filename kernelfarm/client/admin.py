@@ -1,4 +1,4 @@
-"""Tokens and quotas, as a program manages them."""
+"""Tokens, quotas and draining, as a program manages them."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -61,6 +61,13 @@ class Access:
             raise UsageError("a quota's amounts must be whole numbers, of a sensible size.") from None
         self._ask(self._stub.SetQuota, request)
         return quota
+
+    def drain(self, worker: str) -> None:
+        """Give the workers of that name nothing new, until undrain(). What they hold goes on."""
+        self._ask(self._stub.SetDrained, access_pb2.Drain(name=worker, drained=True))
+
+    def undrain(self, worker: str) -> None:
+        self._ask(self._stub.SetDrained, access_pb2.Drain(name=worker))
 
     def _ask(self, method: Any, request: object) -> Any:
         return self._connection.call(lambda: method(request))

@@ -1,36 +1,40 @@
 """The farm, as a program uses it."""
 
-import contextlib
+import dataclasses
 import os
-import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from kernelfarm.client.admin import Access
+from kernelfarm.client.baselines import Baselines
 from kernelfarm.client.connection import Connection
 from kernelfarm.client.downloads import Downloads
+from kernelfarm.client.git import Revision, revision_of
 from kernelfarm.client.options import Overrides, Selectors
+from kernelfarm.client.outcomes import Comparisons, Results
+from kernelfarm.client.records import Records
 from kernelfarm.client.run import Run
+from kernelfarm.client.submission import Submitter, context_of, finish_or_cancel
 from kernelfarm.model.device import Device
-from kernelfarm.model.errors import FarmError, KernelfarmError, UsageError
-from kernelfarm.model.job import Job
-from kernelfarm.model.overview import FarmStatus
-from kernelfarm.model.result import Result
+from kernelfarm.model.errors import UsageError
+from kernelfarm.model.evidence import DEFAULT_ALPHA
+from kernelfarm.model.overview import FarmStatus, RunSummary
 from kernelfarm.transport import wire
 from kernelfarm.transport.address import Address
 from kernelfarm.transport.logins import CLIENTS, find_tracker
 from kernelfarm.v1 import farm_pb2
 
 if TYPE_CHECKING:
+    from kernelfarm.client.comparing import Comparer
+    from kernelfarm.history import Series
     from kernelfarm.manifest.benchmark import Benchmark
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Benchmarks: TypeAlias = "Benchmark | PathLike | Iterable[Benchmark | PathLike]"
-
-# Up to this much goes inside the request. Above it, asking what is missing is worth its round trip.
-INLINE_BYTES = 256 << 10
+Side: TypeAlias = "Benchmarks | Run"
+Labels: TypeAlias = Mapping[str, object] | None
 
 
 def connect(url: str | None = None, *, token: str | None = None, ca: PathLike | None = None) -> "Farm":
@@ -48,16 +52,16 @@ class Farm:
         self._connection = Connection(address)
         self.address = self._connection.address
         self.access = Access(self._connection)
-        # A private farm cancels a run whose stream closes, which collecting the Run would do.
-        self._attached: dict[str, Run] = {}
+        self._submitter, self._records = Submitter(self._connection), Records(self._connection)
+        self.baselines = Baselines(self._connection, self._submitter)
 
     @property
     def is_private(self) -> bool:
         return self._connection.is_private
 
-    def run(self, benchmarks: Benchmarks, **options: Any) -> list[Result]:
+    def run(self, benchmarks: Benchmarks, **options: Any) -> Results:
         """Build, check and time, and return the results in order. The options are those of submit()."""
-        return _wait_or_cancel(self.submit(benchmarks, **options))
+        return finish_or_cancel(self.submit(benchmarks, **options)).results
 
     def submit(
         self,
@@ -76,6 +80,7 @@ class Farm:
         sanitize: bool = False,
         priority: int = 0,
         save: PathLike | None = None,
+        labels: Labels = None,
     ) -> Run:
         """Return as soon as the run is stored. The options mean what those of `kfarm run` do."""
         overrides = Overrides(
@@ -91,11 +96,11 @@ class Farm:
             priority=priority,
             save=save is not None,
         )
-        return self._plan_and_start(benchmarks, sizes, defines, overrides, arrays=save)
+        return self._plan_and_start(benchmarks, sizes, defines, labels, overrides, arrays=save)
 
-    def build(self, benchmarks: Benchmarks, target: str | None = None, **options: Any) -> list[Result]:
+    def build(self, benchmarks: Benchmarks, target: str | None = None, **options: Any) -> Results:
         """Compile and verify only. The options are those of submit_build()."""
-        return _wait_or_cancel(self.submit_build(benchmarks, target, **options))
+        return finish_or_cancel(self.submit_build(benchmarks, target, **options)).results
 
     def submit_build(
         self,
@@ -110,32 +115,63 @@ class Farm:
     ) -> Run:
         """Build for a target, or else for the device that `on` selects. Binaries are written to `output`."""
         overrides = Overrides(on=on, target=target, build_timeout=build_timeout, build_only=True)
-        return self._plan_and_start(benchmarks, sizes, defines, overrides, binaries=output)
+        return self._plan_and_start(benchmarks, sizes, defines, None, overrides, binaries=output)
+
+    def compare(self, a: Side, b: Side, **options: Any) -> Comparisons:
+        """Say whether B is slower than A. The options are those of submit_compare()."""
+        return finish_or_cancel(self.submit_compare(a, b, **options)).comparisons
+
+    def submit_compare(self, a: Side, b: Side, **options: Any) -> Run:
+        """A side is benchmarks, a Run, or text as `kfarm compare` takes it.
+
+        The options are margin, alpha and budget, and those of submit() except for sanitize and save.
+        """
+        return self._comparer(**options).compare(a, b)
+
+    def regress(self, benchmarks: Side, baseline: str, **options: Any) -> Comparisons:
+        """Run a baseline's jobs again beside these. The options are those of submit_compare()."""
+        return finish_or_cancel(self.submit_regress(benchmarks, baseline, **options)).comparisons
+
+    def submit_regress(self, benchmarks: Side, baseline: str, **options: Any) -> Run:
+        return self._comparer(**options).regress(benchmarks, baseline)
+
+    def history(
+        self, name: str, *, runs: int = 200, branch: str | None = None, labels: Labels = None, until: str | None = None
+    ) -> list["Series"]:
+        """Return a benchmark's series and their steps, from that many of its latest runs, up to the run `until`."""
+        from kernelfarm.history import series_of
+
+        return series_of(name, self._records.past_timings(name, runs, branch, labels, until))
+
+    def runs(
+        self, limit: int = 50, *, own: bool = False, kind: str | None = None, labels: Labels = None
+    ) -> list[RunSummary]:
+        """List the latest runs, newest first."""
+        return self._records.runs(limit, own=own, kind=kind, labels=labels)
 
     def get(self, run_id: str, *, save: PathLike | None = None) -> Run:
         """Return an earlier run with the results that it has now. "last" names your latest run."""
-        run = Run(self._connection, self._resolve(run_id), Downloads(self._connection, arrays=_path(save)))
-        run._read_stored()
-        return run
+        downloads = Downloads(self._connection, arrays=_path(save))
+        return Run.stored(self._connection, self._records.resolve(run_id), downloads)
 
-    def rerun(self, run_id: str, *, save: PathLike | None = None, **options: Any) -> Run:
+    def rerun(self, run_id: str, *, save: PathLike | None = None, labels: Labels = None, **options: Any) -> Run:
         """Submit an earlier run's jobs again, from the tracker's record of them.
 
         It takes the options of submit(), except for sizes, defines and seed.
         """
         overrides = Overrides(save=save is not None, seed=None, **options)
-        request = farm_pb2.RunId(run=self._resolve(run_id))
-        stored = self._connection.call(lambda: self._connection.farm.GetJobs(request))
-        if wire.has_unknown_fields(stored):  # the jobs would be run without them
-            raise self._connection.too_new("that run has settings that this one doesn't know")
-        jobs = overrides.apply(self._connection.decode(Job, job) for job in stored.jobs)
+        earlier = self._records.summary(self._records.resolve(run_id))
+        jobs = overrides.apply(self._records.jobs(earlier.run))
         # New selectors make one job of those that differed only in theirs.
         distinct = {wire.to_bytes(job): job for job in jobs}.values() if overrides.on else jobs
-        return self._start(list(distinct), {}, Downloads(self._connection, arrays=_path(save)), overrides.priority)
+        more = context_of("", Revision(), labels).labels
+        context = dataclasses.replace(earlier.context, labels=earlier.context.labels | more)
+        downloads = Downloads(self._connection, arrays=_path(save))
+        return self._submitter.start(list(distinct), {}, context, overrides.priority, downloads)
 
     def cancel(self, run_id: str) -> int:
         """End a run's unfinished jobs as cancelled, and return how many there were."""
-        return Run(self._connection, self._resolve(run_id), Downloads(self._connection)).cancel()
+        return Run(self._connection, self._records.resolve(run_id), Downloads(self._connection)).cancel()
 
     def devices(self) -> list[Device]:
         answer = self._connection.call(lambda: self._connection.farm.ListDevices(farm_pb2.ListDevicesRequest()))
@@ -158,18 +194,12 @@ class Farm:
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self.close()
 
-    def _resolve(self, run_id: str) -> str:
-        if run_id != "last":
-            return run_id
-        if not (runs := self.status(jobs=1, own_runs=True).runs):
-            raise UsageError("there is no last run: you have run nothing on this farm.")
-        return runs[0].run
-
     def _plan_and_start(
         self,
         benchmarks: Benchmarks,
         sizes: Mapping[str, object] | None,
         defines: Mapping[str, object] | None,
+        labels: Labels,
         overrides: Overrides,
         binaries: PathLike | None = None,
         arrays: PathLike | None = None,
@@ -177,60 +207,31 @@ class Farm:
         from kernelfarm.manifest.benchmark import gather  # most commands plan nothing
         from kernelfarm.manifest.plan import make_plan
 
-        plan = make_plan(gather(benchmarks), sizes or {}, defines or {}, overrides.seed or 0)
+        gathered = gather(benchmarks)
+        plan = make_plan(gathered, sizes or {}, defines or {}, overrides.seed or 0)
+        kind = "build" if overrides.build_only else "run"
+        context = context_of(kind, revision_of(gathered[0]._definition.root), labels)
         downloads = Downloads(self._connection, _path(binaries), _path(arrays))
-        return self._start(overrides.apply(plan.jobs), plan.blobs, downloads, overrides.priority)
+        return self._submitter.start(overrides.apply(plan.jobs), plan.blobs, context, overrides.priority, downloads)
 
-    def _start(
-        self, jobs: list[Job], blobs: Mapping[str, Path | bytes], downloads: Downloads, priority: int = 0
-    ) -> Run:
-        run = Run(self._connection, secrets.token_hex(6), downloads)
-        request = farm_pb2.SubmitRequest(
-            run=run.id, jobs=map(wire.encode, jobs), attached=self.is_private, priority=priority
-        )
-        needed = {file.digest for job in jobs for file in job.files()}
-        self._send_blobs({digest: blobs[digest] for digest in blobs if digest in needed}, request)
-        try:
-            run._submit(request)
-        except KeyboardInterrupt:
-            with contextlib.suppress(KernelfarmError):  # it may not have arrived
-                run.cancel()
-            raise
-        if self.is_private:
-            for finished in [each for each in list(self._attached.values()) if each.done]:
-                self._attached.pop(finished.id, None)
-            self._attached[run.id] = run
-        return run
+    def _comparer(
+        self,
+        margin: float | None = None,
+        alpha: float = DEFAULT_ALPHA,
+        budget: float | None = None,
+        sizes: Mapping[str, object] | None = None,
+        defines: Mapping[str, object] | None = None,
+        labels: Labels = None,
+        **options: Any,
+    ) -> "Comparer":
+        from kernelfarm.client.comparing import Comparer
+        from kernelfarm.client.pairing import Rules
 
-    def _send_blobs(self, blobs: Mapping[str, Path | bytes], request: farm_pb2.SubmitRequest) -> None:
-        large, room = {}, INLINE_BYTES
-        for digest, content in blobs.items():
-            if isinstance(content, bytes) and len(content) <= room:
-                request.blobs.add(digest=digest, data=content)
-                room -= len(content)
-            else:
-                large[digest] = content
-
-        try:
-            if large:
-                self._connection.greet()  # so that a link that drops during the upload is waited for
-                self._connection.call(lambda: self._connection.blobs.upload_missing(large))
-        except OSError as error:
-            raise UsageError(f"{error.filename} can't be read: {error.strerror}.") from None
+        rules, overrides = Rules(margin, alpha, budget), Overrides.of(options)
+        return Comparer(self._connection, self._submitter, rules, overrides, sizes or {}, defines or {}, labels)
 
 
 def _path(path: PathLike | None) -> Path | None:
     if not isinstance(path, str | os.PathLike | None):
         raise UsageError(f"save and output name a folder, unlike {path!r}.")
     return None if path is None else Path(path)
-
-
-def _wait_or_cancel(run: Run) -> list[Result]:
-    try:
-        return run.wait()
-    except KeyboardInterrupt as interrupt:
-        try:
-            run.cancel()
-        except FarmError as error:
-            interrupt.add_note(f"Run {run.id} was not cancelled: {error}")
-        raise

@@ -2,13 +2,13 @@
 
 import dataclasses
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from kernelfarm.model.access import HIGHEST_PRIORITY, LOWEST_PRIORITY
 from kernelfarm.model.device import Device
-from kernelfarm.model.errors import UsageError
+from kernelfarm.model.errors import UsageError, suggest
 from kernelfarm.model.job import CacheMode, Job, Placement, Policy
 from kernelfarm.model.selector import SANITIZER
 from kernelfarm.model.target import Target
@@ -18,6 +18,7 @@ Selectors: TypeAlias = str | Device | Sequence[str | Device]
 
 _COUNTS = ("samples", "warmup", "seed")
 _SECONDS = ("timeout", "build_timeout", "wait_for_device")
+_TIMING_OPTIONS = ("on", "cache", "priority", *_COUNTS, *_SECONDS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +57,13 @@ class Overrides:
         for placement in self._placements(Placement()):
             validate_placement(placement)
 
+    @staticmethod
+    def of(options: Mapping[str, Any]) -> "Overrides":
+        """For a call that times stored or paired jobs, and passes on the rest of its keywords."""
+        if unknown := [name for name in options if name not in _TIMING_OPTIONS]:
+            raise UsageError(f"there is no option '{unknown[0]}' here. {suggest(unknown[0], _TIMING_OPTIONS)}")
+        return Overrides(**options)
+
     def apply(self, jobs: Iterable[Job]) -> list[Job]:
         """Return each job once for each selector."""
         return [
@@ -86,7 +94,8 @@ class Overrides:
         selectors = dict.fromkeys(each.id if isinstance(each, Device) else str(each) for each in given)
         suffix = f",{SANITIZER}" * self.sanitize
         return [
-            dataclasses.replace(placement, selector=selector + suffix, target=None, **changes) for selector in selectors
+            dataclasses.replace(placement, selector=selector + suffix, target=None, required=(), **changes)
+            for selector in selectors
         ]
 
 

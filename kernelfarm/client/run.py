@@ -7,8 +7,10 @@ import grpc
 
 from kernelfarm.client.connection import Connection, UnreachableError
 from kernelfarm.client.downloads import Downloads
+from kernelfarm.client.outcomes import Comparisons, Results
+from kernelfarm.client.records import Records
 from kernelfarm.model.errors import FarmError
-from kernelfarm.model.overview import Pending
+from kernelfarm.model.overview import Context, Pending, RunSummary
 from kernelfarm.model.result import Result, job_position, share_ceilings
 from kernelfarm.v1 import farm_pb2
 
@@ -23,8 +25,11 @@ class Run:
     thread other than the one that reads.
     """
 
-    def __init__(self, connection: Connection, run_id: str, downloads: Downloads) -> None:
+    def __init__(
+        self, connection: Connection, run_id: str, downloads: Downloads, context: Context | None = None
+    ) -> None:
         self.id = run_id
+        self._context = context
         self.total = 0
         self._connection, self._downloads = connection, downloads
         self._arrived: list[Result] = []
@@ -33,14 +38,35 @@ class Run:
         self._stream: Any = None
         self._interrupted = False
 
+    @staticmethod
+    def stored(connection: Connection, run_id: str, downloads: Downloads | None = None) -> "Run":
+        """Return an earlier run with the results that it has now."""
+        run, request = Run(connection, run_id, downloads or Downloads(connection)), farm_pb2.WatchRequest(run=run_id)
+        for update in connection.call(lambda: list(connection.farm.Watch(request))):
+            run._absorb(update)
+        return run
+
+    @property
+    def context(self) -> Context:
+        """Its kind, git commit, branch and labels."""
+        self._context = self._context or self.summary().context
+        return self._context
+
+    def summary(self) -> RunSummary:
+        return Records(self._connection).summary(self.id)
+
     @property
     def done(self) -> bool:
         return 0 < self.total == len(self._arrived)
 
     @property
-    def results(self) -> list[Result]:
+    def results(self) -> Results:
         """The results so far, in the order of their jobs."""
-        return sorted(share_ceilings(self._arrived), key=lambda result: job_position(result.job))
+        return Results(sorted(share_ceilings(self._arrived), key=lambda result: job_position(result.job)), self.id)
+
+    @property
+    def comparisons(self) -> Comparisons:
+        return Comparisons(self.results, self.context)
 
     @property
     def finished(self) -> int:
@@ -60,7 +86,7 @@ class Run:
             else:
                 self.update()
 
-    def wait(self) -> list[Result]:
+    def wait(self) -> Results:
         """Return every result, in the order of their jobs."""
         while not self.done:
             self.update()
@@ -82,11 +108,6 @@ class Run:
 
     def _submit(self, request: farm_pb2.SubmitRequest) -> None:
         self._receive(lambda: self._connection.farm.Submit(request))
-
-    def _read_stored(self) -> None:
-        request = farm_pb2.WatchRequest(run=self.id)
-        for update in self._connection.call(lambda: list(self._connection.farm.Watch(request))):
-            self._absorb(update)
 
     def _receive(self, open_stream: Callable[[], Any]) -> None:
         def read() -> farm_pb2.RunUpdate:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 
 from kernelfarm.manifest import sweep
 from kernelfarm.manifest.definition import Plan
@@ -17,6 +18,7 @@ class OperatorDefinition:
     def __init__(self, operator: Operator) -> None:
         self._operator = operator
         self.name, self.origin = operator.name, f"op:{operator.name}"
+        self.root = Path.cwd()
         self.size_names, self.define_names = list(operator.sizes), list(operator.defines)
 
     def plan(

@@ -18,6 +18,8 @@ class Definition(Protocol):
     name: str
     # What to call it in an error.
     origin: str
+    # The folder whose git checkout it belongs to.
+    root: Path
     size_names: list[str]
     define_names: list[str]
 

@@ -55,6 +55,7 @@ class JobMaker:
             policy=self._policy,
             flops=self._amount("flops", point),
             bytes=self._amount("bytes", point),
+            margin=self._manifest.margin,
         )
 
     @functools.cached_property

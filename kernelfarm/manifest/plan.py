@@ -1,32 +1,53 @@
 """From benchmarks and a user's overrides to the jobs of one run."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from kernelfarm.manifest import values
 from kernelfarm.manifest.benchmark import Benchmark
 from kernelfarm.manifest.definition import Plan
 from kernelfarm.model.errors import UsageError, suggest
+from kernelfarm.model.job import DefineValue, Job
 
 T = TypeVar("T")
+
+
+class Sweep(NamedTuple):
+    """A user's overrides."""
+
+    sizes: dict[str, tuple[int, ...]]
+    defines: dict[str, tuple[DefineValue, ...]]
 
 
 def make_plan(
     benchmarks: Sequence[Benchmark], sizes: Mapping[str, object], defines: Mapping[str, object], seed: int = 0
 ) -> Plan:
     """Return one job for each point. An override applies to each benchmark that has its name."""
+    return plan_each(benchmarks, read_sweep(benchmarks, sizes, defines), seed)
+
+
+def read_sweep(
+    benchmarks: Sequence[Benchmark],
+    sizes: Mapping[str, object],
+    defines: Mapping[str, object],
+    jobs: Sequence[Job] = (),
+) -> Sweep:
+    """Each name must be one of these benchmarks', or of these jobs'."""
     definitions = [benchmark._definition for benchmark in benchmarks]
-    origins = ", ".join(each.origin for each in definitions)
+    origins = ", ".join([*(each.origin for each in definitions), *dict.fromkeys(job.name for job in jobs)])
     size_names = [name for each in definitions for name in each.size_names]
     define_names = [name for each in definitions for name in each.define_names]
+    size_names += [name for job in jobs for name in job.sizes]
+    define_names += [name for job in jobs for name in job.defines]
     _check_override_names(origins, sizes, "size", size_names, define_names)
     _check_override_names(origins, defines, "define", define_names, size_names)
-    size_lists = _read_overrides(sizes, "-s", values.size)
-    define_lists = _read_overrides(defines, "-D", values.define)
+    return Sweep(_read_overrides(sizes, "-s", values.size), _read_overrides(defines, "-D", values.define))
 
+
+def plan_each(benchmarks: Sequence[Benchmark], sweep: Sweep, seed: int) -> Plan:
     plan = Plan()
-    for definition in definitions:
-        own = definition.plan(size_lists, define_lists, seed)
+    for benchmark in benchmarks:
+        own = benchmark._definition.plan(*sweep, seed)
         plan.jobs += own.jobs
         plan.blobs |= own.blobs
         values.require_few_enough(len(plan.jobs))

@@ -128,6 +128,7 @@ class Manifest(Table):
     flops: Arithmetic | None = None
     bytes: Arithmetic | None = None
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | None = None
+    margin: Annotated[float, PlainValidator(values.margin)] | None = None
     where: Arithmetics = ()
     sizes: Sizes = {}
     defines: Defines = {}

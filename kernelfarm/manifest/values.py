@@ -14,7 +14,7 @@ from kernelfarm.model.errors import suggest
 from kernelfarm.model.expressions import Expression, nesting
 from kernelfarm.model.job import DefineValue
 from kernelfarm.model.limits import own_limits
-from kernelfarm.model.validation import IDENTIFIER
+from kernelfarm.model.validation import IDENTIFIER, validate_margin
 
 T = TypeVar("T")
 
@@ -176,3 +176,10 @@ def _recipe_table(table: Mapping[Any, object]) -> RecipeSpec:
     if table.get("on", "device") not in ("client", "device"):
         raise ValueError(f'on is "client" or "device", not {table["on"]!r}.')
     return RecipeSpec(file=path, function=name, on_client=table.get("on") == "client")
+
+
+def margin(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ValueError(f"it must be a fraction, such as 0.05 for 5%, not {value!r}.")
+    validate_margin(float(value), "it")
+    return float(value)

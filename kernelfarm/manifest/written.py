@@ -19,14 +19,14 @@ class ManifestDefinition:
     def __init__(self, table: Mapping[str, Any], origin: str, root: Path, files: Mapping[str, str | bytes]) -> None:
         with in_manifest(origin):
             self._manifest = manifest = read_manifest(table)
-        self._root, self._files = root.resolve(), dict(files)
+        self.root, self._files = root.resolve(), dict(files)
         self.name, self.origin = manifest.name, origin
         self.size_names, self.define_names = manifest.size_names, manifest.define_names
 
     def plan(
         self, sizes: Mapping[str, tuple[int, ...]], defines: Mapping[str, tuple[DefineValue, ...]], seed: int
     ) -> Plan:
-        manifest, files = self._manifest, Files(self._root, self._files)
+        manifest, files = self._manifest, Files(self.root, self._files)
         grids = [
             (case.name, _merge(manifest.sizes, case.sizes, sizes), _merge(manifest.defines, case.defines, defines))
             for case in manifest.case or [Case()]

@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelfarm.model.device import Device
 from kernelfarm.model.evidence import Verdict
-from kernelfarm.model.job import CacheMode, DefineValue, File, Probe, Sighting
+from kernelfarm.model.job import CacheMode, DefineValue, File, Probe, Sighting, describe_point
 
 
 class Status(StrEnum):
@@ -188,6 +188,19 @@ def share_ceilings(results: Sequence[Result]) -> Iterator[Result]:
         if (own := result.device) and ((last := latest[own.model]).peak_gflop_per_s or last.peak_gb_per_s):
             own = dataclasses.replace(own, peak_gflop_per_s=last.peak_gflop_per_s, peak_gb_per_s=last.peak_gb_per_s)
         yield result if own is result.device else dataclasses.replace(result, device=own)
+
+
+def titles_of(results: Sequence[Result]) -> dict[str, str]:
+    """Name each job by its sizes, and by the defines that differ within its benchmark."""
+    seen: dict[tuple[str, str], set[DefineValue]] = {}
+    for result in results:
+        for name, value in result.defines.items():
+            seen.setdefault((result.name, name), set()).add(value)
+    titles = {}
+    for result in results:
+        varying = {name: value for name, value in result.defines.items() if len(seen[result.name, name]) > 1}
+        titles[result.job] = " ".join(filter(None, (result.name, result.case, describe_point(result.sizes | varying))))
+    return titles
 
 
 def job_position(job_id: str) -> tuple[int, ...]:

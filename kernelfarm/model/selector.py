@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kernelfarm.model.device import Device, DeviceKind
 from kernelfarm.model.errors import UsageError
+from kernelfarm.model.job import Model
 from kernelfarm.model.languages import BACKENDS
 
 SANITIZER = "oclgrind"
@@ -34,6 +35,11 @@ class Selector:
         if device.kind == DeviceKind.SIMULATOR and not any(_names(term, device) for term in self.terms):
             return False
         return all(_holds(term, device) for term in self.terms)
+
+    def matches_model(self, model: Model) -> bool:
+        """Of a past device only its back end and name are known, so no other term holds."""
+        known = Device(id="", backend=model.backend, name=model.name, driver="", target="", kind=DeviceKind.GPU)
+        return self.matches(known)
 
 
 def preference(device: Device) -> tuple[int, int, int, int, str]:

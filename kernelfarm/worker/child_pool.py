@@ -46,6 +46,12 @@ class ChildPool:
                 await child.kill()
                 self._idle.append(self._spawn())
 
+    async def retire(self) -> None:
+        """Kill those that have been used, and so hold memory or a device."""
+        for child in [child for child in self._idle if child.uses]:
+            self._idle.remove(child)
+            await child.kill()
+
     async def _take(self, user: str | None) -> Child:
         for child in reversed([child for child in self._idle if child.user in (user, None)]):
             self._idle.remove(child)

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from kernelfarm.cli.options import read_lists
-from kernelfarm.cli.terminal import duration
+from kernelfarm.model.wording import duration
 from tests.support.kernels import write_waiter
 from tests.support.processes import kfarm, kfarm_json
 

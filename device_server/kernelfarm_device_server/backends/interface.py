@@ -105,7 +105,7 @@ class Session(ABC, Generic[BufferType, Module, Step]):
     def release(self) -> bool:
         """Free the job's memory and code. Return whether this process is fit for another job."""
 
-    def fill_symbol(self, argument: Argument, value: BufferType | Argument) -> None:
+    def fill_symbol(self, modules: Sequence[Module], argument: Argument, value: BufferType | Argument) -> None:
         """Give an argument's contents to its constant symbol, where there are such things."""
 
     def warnings(self) -> list[str]:

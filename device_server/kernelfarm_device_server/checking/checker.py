@@ -29,13 +29,13 @@ class Checker:
         self._before: dict[str, Any] = {}
         self._expectations: dict[str, Expectation] = {}
 
-    def begin(self, job: Job, blobs: Path, save_to: Path | None) -> list[str]:
+    def begin(self, job: Job, blobs: Path, save_to: Path | None, layout: Layout | None = None) -> list[str]:
         """Make the first inputs, and return any warnings about them."""
         self._job, self._save_to, self._saved = job, save_to, False
         self._maker = ArrayMaker(
             {**job.sizes, **job.defines}, job.policy.seed, lambda file: (blobs / file.digest).open("rb")
         )
-        layout = Layout(job.buffers)
+        layout = layout or Layout(job.buffers)
         memory = np.frombuffer(self._exchange.map(layout), np.uint8)
         self._images = {name: memory[place] for name, place in layout.images.items()}
         for number, buffer in enumerate(job.buffers):
@@ -63,6 +63,15 @@ class Checker:
         self.check()
         self._images, self._before, self._expectations = {}, {}, {}
 
+    def fill(self) -> None:
+        """Put the present inputs, and poison, in the exchange."""
+        for buffer in self._job.buffers:
+            self._before[buffer.name].flags.writeable = False
+            if buffer.is_initialised:
+                self._payload(buffer)[:] = _bytes_of(self._before[buffer.name])
+            else:
+                self._payload(buffer).fill(poison_byte(buffer.dtype, self._draw))
+
     def _draw_inputs(self, number: int) -> None:
         """Put new inputs and poison in the exchange, and work out what they should give."""
         job, self._draw = self._job, number
@@ -77,12 +86,7 @@ class Checker:
             elif fresh and argument.role != Role.LOCAL:
                 with _blaming(argument, "init"):
                     self._before[argument.name] = self._maker.initial(argument, number)
-        for buffer in job.buffers:
-            self._before[buffer.name].flags.writeable = False
-            if buffer.is_initialised:
-                self._payload(buffer)[:] = _bytes_of(self._before[buffer.name])
-            else:
-                self._payload(buffer).fill(poison_byte(buffer.dtype, number))
+        self.fill()
         if fresh:
             self._expectations.clear()
             for buffer in job.buffers:

@@ -20,7 +20,7 @@ class BuiltSide(NamedTuple):
 def with_baseline(task: JobTask, built: BuiltSide, family: int) -> JobTask:
     pairing = task.job.pairing
     assert pairing
-    baseline = dataclasses.replace(pairing.baseline, programs=(built.program,))
+    baseline = dataclasses.replace(pairing.baseline, programs=(built.program,), policy=task.job.policy)
     job = dataclasses.replace(task.job, pairing=dataclasses.replace(pairing, baseline=baseline, stored=()))
     return dataclasses.replace(task, job=job, baseline_entries=built.entries, family=family)
 

@@ -68,7 +68,8 @@ class GpuSession(Session[GpuBuffer, Any, Kernel]):
 
     def _start_afresh(self) -> None:
         self._flush_address: int | None = None
-        self._launched_before = self._blocker_gave_up = False
+        self._launched: set[int] = set()
+        self._blocker_gave_up = False
 
     def allocate(self, size_bytes: int) -> GpuBuffer:
         return GpuBuffer(self._driver, self._allocate, size_bytes)
@@ -77,8 +78,8 @@ class GpuSession(Session[GpuBuffer, Any, Kernel]):
         self._modules.append(self._driver.load(binary))
         return self._modules[-1]
 
-    def fill_symbol(self, argument: Argument, value: GpuBuffer | Argument) -> None:
-        places = list(filter(None, (self._driver.variable(module, argument.symbol or "") for module in self._modules)))
+    def fill_symbol(self, modules: Sequence[Any], argument: Argument, value: GpuBuffer | Argument) -> None:
+        places = list(filter(None, (self._driver.variable(module, argument.symbol or "") for module in modules)))
         room = min((size for _, size in places), default=None)
         if room is None or argument.size_bytes > room:
             found = "no source defines that" if room is None else f"that has only {room} bytes"
@@ -106,7 +107,7 @@ class GpuSession(Session[GpuBuffer, Any, Kernel]):
         self._flags[:] = [0, 0]
         # The work is queued behind it, so that the delay of launching isn't timed. But a kernel's
         # first launch may wait for an idle device, to load code or to grow its stack.
-        if self._launched_before and not self._blocker_gave_up:
+        if self._launched.issuperset(map(id, steps)) and not self._blocker_gave_up:
             driver.launch(self._blocker)
         try:
             driver.record(first)
@@ -117,7 +118,7 @@ class GpuSession(Session[GpuBuffer, Any, Kernel]):
             self._flags[_RELEASED] = 1
         driver.synchronize()
         host_s = time.perf_counter() - start
-        self._launched_before = True
+        self._launched.update(map(id, steps))
         self._blocker_gave_up |= bool(self._flags[_GAVE_UP])
         return Reading(driver.elapsed_ms(first, last) * 1e-3, host_s)
 

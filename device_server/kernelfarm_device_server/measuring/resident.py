@@ -1,0 +1,70 @@
+"""A job in a runner: its buffers on the device, and their images in the exchange."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernelfarm.model.device import Device, DeviceKind
+from kernelfarm.model.job import CacheMode, Job
+from kernelfarm.model.tasks import Entry
+from kernelfarm_device_server.backends import load_backend
+from kernelfarm_device_server.backends.interface import Bytes, Session
+from kernelfarm_device_server.exchange import GuardedSpan, Layout
+from kernelfarm_device_server.measuring.interference import CoreWatch
+from kernelfarm_device_server.measuring.stopwatch import Stopwatch
+from kernelfarm_device_server.measuring.timing import LoadedJob
+
+
+class OpenDevice:
+    def __init__(self, device: Device) -> None:
+        self.session: Session[Any, Any, Any] = load_backend(device.backend).open(device.index)
+        self.default_cache = CacheMode.COLD if device.kind == DeviceKind.GPU else CacheMode.WARM
+        self.watch = CoreWatch() if device.kind == DeviceKind.CPU else self.session.watch
+
+
+class Resident:
+    def __init__(
+        self,
+        device: OpenDevice,
+        job: Job,
+        entries: Sequence[Entry],
+        binaries: Mapping[str, bytes],
+        memory: Bytes,
+        layout: Layout,
+        stopwatch: Stopwatch,
+    ) -> None:
+        session, launches = device.session, job.programs[0].launches
+        buffers = {argument.name: session.allocate(argument.size_bytes) for argument in job.buffers}
+        self._buffers = [(buffer, memory[layout.images[name]]) for name, buffer in buffers.items()]
+        self.spans: dict[str, GuardedSpan] = {name: buffer.span for name, buffer in buffers.items() if buffer.span}
+
+        libs = list(dict.fromkeys(name for launch in launches for name in launch.libs))
+        symbols: dict[str, set[str]] = {}
+        for entry in entries:
+            symbols.setdefault(entry.binary, set()).add(entry.symbol)
+        modules = {digest: session.load(binaries[digest], list(own), libs) for digest, own in symbols.items()}
+        values = {argument.name: buffers.get(argument.name, argument) for argument in job.arguments}
+        for argument in job.arguments:
+            if argument.symbol:
+                session.fill_symbol(list(modules.values()), argument, values[argument.name])
+        steps = [
+            session.bind(modules[entry.binary], entry, launch, [values[name] for name in launch.args])
+            for launch, entry in zip(launches, entries, strict=True)
+        ]
+        restored = [buffers[argument.name] for argument in job.buffers if argument.is_restored]
+        self.job = LoadedJob(session, launches, steps, restored, job.policy.cache or device.default_cache, stopwatch)
+        self.first_launch_s = 0.0
+
+    def launch_first(self) -> None:
+        self.write(0)
+        for buffer in self.job.restored:
+            buffer.remember()
+        with self.job.session.working():
+            self.first_launch_s = self.job.run_once().host_s
+
+    def write(self, skipped_bytes: int) -> None:
+        for buffer, image in self._buffers:
+            buffer.write(image, skipped_bytes, len(image) - skipped_bytes)
+
+    def read_back(self) -> None:
+        for buffer, image in self._buffers:
+            buffer.read(image)

@@ -1,0 +1,140 @@
+"""`kfarm baseline`."""
+
+import dataclasses
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from kernelfarm.cli import options as opt
+from kernelfarm.cli.following import (
+    View,
+    follow_or_cancel,
+    open_farm,
+    print_json,
+    report,
+    run_document,
+    users_prints_on_stderr,
+)
+from kernelfarm.model.errors import UsageError
+
+baseline = typer.Typer(no_args_is_help=True, help="Keep jobs on the tracker, for `kfarm regress` to run again.")
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+_ONE_SIDE = "Or just one PATH@REVISION, run's id or baseline:NAME."
+
+
+def save(
+    name: Name,
+    benches: Annotated[list[str], typer.Argument(metavar="BENCH...", help=f"As for `kfarm run`. {_ONE_SIDE}")],
+    **options: Any,
+) -> None:
+    """Run benchmarks, and keep their jobs under a new name if all are ok."""
+    _keep(name, benches, "new", **options)
+
+
+def update(
+    name: Name,
+    benches: Annotated[
+        list[str] | None, typer.Argument(metavar="[BENCH...]", help="Default: time the stored jobs anew.")
+    ] = None,
+    prune: Annotated[bool, typer.Option("--prune", help="Drop the benchmarks that aren't named.")] = False,
+    **options: Any,
+) -> None:
+    """Run benchmarks, and put them in the places of those with their names if all are ok."""
+    if prune and not benches:
+        raise UsageError("--prune drops all but the benchmarks that are named, so name some.")
+    _keep(name, benches, "replace" if prune else "merge", **options)
+
+
+def list_(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
+    """List the baselines."""
+    with open_farm(tracker, ca) as farm:
+        found = farm.baselines.list()
+    if as_json:
+        print_json({"baselines": list(map(dataclasses.asdict, found))})
+        return
+    if not found:
+        print("There are no baselines. `kfarm baseline save NAME BENCH...` makes one.")
+        return
+    from kernelfarm.cli.terminal import console, table, text
+    from kernelfarm.model.wording import moment, revision
+
+    rows = table("baseline", "user", "saved", "commit", "jobs", "benchmarks", "devices", numeric=["jobs"])
+    for each in found:
+        origin = each.user, moment(each.saved), revision(each.commit, each.branch)
+        contents = each.jobs, ", ".join(each.benchmarks), "\n".join(map(str, each.devices))
+        rows.add_row(*map(text, (each.name, *origin, *contents)))
+    console().print(rows)
+
+
+def delete(name: Name, tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
+    """Delete a baseline. The runs that it was saved from stay."""
+    with open_farm(tracker, ca) as farm:
+        gone = farm.baselines.delete(name)
+    if as_json:
+        print_json({"baseline": dataclasses.asdict(gone)})
+    else:
+        print(f"Deleted the baseline '{gone.name}', which was last saved from run {gone.run}.")
+
+
+def _keep(
+    name: str,
+    benches: list[str] | None,
+    change: str,
+    *,
+    on: opt.On = None,
+    sizes: opt.Sizes = None,
+    defines: opt.Defines = None,
+    samples: opt.Samples = None,
+    warmup: opt.Warmup = None,
+    cache: opt.Cache = None,
+    timeout: opt.Timeout = None,
+    build_timeout: opt.BuildTimeout = None,
+    wait_for_device: opt.WaitForDevice = None,
+    seed: opt.Seed = None,
+    priority: opt.Priority = 0,
+    labels: opt.Labels = None,
+    tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
+    as_json: opt.Json = False,
+) -> None:
+    from kernelfarm.client.baselines import BaselineError
+    from kernelfarm.model.records import BaselineChange
+
+    chosen, view = opt.read_choices(sizes, defines, labels), View(as_json)
+    with open_farm(tracker, ca) as farm:
+        with users_prints_on_stderr():
+            pending = farm.baselines.begin(
+                name,
+                benches,
+                BaselineChange(change),
+                on=on,
+                samples=samples,
+                warmup=warmup,
+                cache=cache,
+                timeout=timeout,
+                build_timeout=build_timeout,
+                wait_for_device=wait_for_device,
+                seed=seed,
+                priority=priority,
+                **chosen,
+            )
+        follow_or_cancel(pending.run, view)
+        try:
+            saved = pending.keep()
+        except BaselineError:
+            print(f"kfarm: the baseline '{name}' was not saved, since not every job is ok.", file=sys.stderr)
+            report(pending.run, view)
+    if as_json:
+        print_json({**run_document(pending.run), "baseline": dataclasses.asdict(saved)})
+        return
+    from kernelfarm.cli.results import print_run
+    from kernelfarm.model.wording import count
+
+    print_run(pending.run)
+    print(f"The baseline '{name}' has {count(saved.jobs, 'job')}, on {count(len(saved.devices), 'device')}.")
+
+
+opt.pass_on_options(_keep, save, update)
+for _command in (save, update, list_, delete):
+    baseline.command(_command.__name__.rstrip("_"))(_command)

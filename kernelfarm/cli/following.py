@@ -1,0 +1,104 @@
+"""What the commands that deal with runs share: opening the farm, following a run, and its exit status."""
+
+import contextlib
+import dataclasses
+import json
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import typer
+
+from kernelfarm.model.errors import FarmError, UsageError
+
+if TYPE_CHECKING:
+    from kernelfarm.client.farm import Farm
+    from kernelfarm.client.run import Run
+
+SCHEMA = 1
+EXIT_FAILED, EXIT_INTERRUPTED = 1, 130
+
+
+class View(NamedTuple):
+    as_json: bool
+    layers: bool = False
+    built_only: bool = False
+    fail_on: str = "slower"
+
+
+def open_farm(tracker: str | None, ca: str | None, detach: bool = False) -> "Farm":
+    from kernelfarm.client.farm import Farm
+    from kernelfarm.transport.logins import CLIENTS, find_tracker
+
+    address = find_tracker(tracker, CLIENTS, ca=ca)
+    if detach and not address:
+        raise UsageError("--detach needs a tracker that outlives this command. Log in to one, or pass --tracker.")
+    return Farm(address)
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps({"schema": SCHEMA, **document}))
+
+
+@contextlib.contextmanager
+def users_prints_on_stderr() -> Iterator[None]:
+    """References that run on the client may print or warn, and standard output is for the results."""
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"kfarm: warning: {message}")
+        yield
+
+
+def conclude(started: "Run", view: View, detach: bool = False) -> NoReturn:
+    if not detach:
+        follow_or_cancel(started, view)
+        report(started, view)
+    if view.as_json:
+        print_json(run_document(started, detached=True))
+    else:
+        print(f"Run {started.id} is stored. Follow it with: kfarm show {started.id} --wait")
+    raise typer.Exit
+
+
+def follow_or_cancel(started: "Run", view: View) -> None:
+    """Ctrl-C cancels the run, shows what there is of it, and ends the command."""
+    try:
+        from kernelfarm.cli.progress import follow
+
+        follow(started)
+    except KeyboardInterrupt:
+        try:
+            started.cancel()
+        except FarmError as error:
+            print(f"kfarm: {error} The run is not cancelled: `kfarm cancel {started.id}` does that.", file=sys.stderr)
+            raise typer.Exit(EXIT_INTERRUPTED) from None
+        started.wait()
+        report(started, view, EXIT_INTERRUPTED)
+
+
+def report(shown: "Run", view: View, exit_status: int | None = None) -> NoReturn:
+    if view.as_json:
+        print_json(run_document(shown))
+    elif shown.context.a is not None:
+        from kernelfarm.cli.verdicts import print_comparisons
+
+        print_comparisons(shown)
+    else:
+        from kernelfarm.cli.results import print_run
+
+        print_run(shown, view.built_only, view.layers)
+    raise typer.Exit(exit_status or (0 if shown.comparisons.passed(view.fail_on) else EXIT_FAILED))
+
+
+def run_document(run: "Run", *, detached: bool = False) -> dict[str, Any]:
+    results, context = [] if detached else run.results, dataclasses.asdict(run.context)
+    unpaired = {key: context.pop(key) for key in ("added", "removed")}
+    document = {
+        "run": run.id,
+        "context": context,
+        "results": [result.to_json() for result in results],
+        "unfinished": run.total - len(results),
+    }
+    if run.context.a is not None:
+        document |= {"comparisons": [] if detached else [each.to_json() for each in run.comparisons], **unpaired}
+    return document

@@ -1,0 +1,102 @@
+"""Baselines, as a program manages them."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from kernelfarm.client.connection import Connection
+from kernelfarm.client.options import Overrides
+from kernelfarm.client.records import Records
+from kernelfarm.client.run import Run
+from kernelfarm.client.submission import Submitter, context_of, finish_or_cancel
+from kernelfarm.model.errors import KernelfarmError, UsageError
+from kernelfarm.model.records import BaselineChange, BaselineSummary, SaveBaselineRequest, validate_baseline_name
+
+
+class BaselineError(KernelfarmError):
+    """A job failed, so the baseline is as it was."""
+
+    def __init__(self, name: str, run: Run) -> None:
+        failed = [result for result in run.results if not result.ok]
+        first = f"{failed[0].name}: {failed[0].status}: {failed[0].message}"
+        super().__init__(f"the baseline '{name}' was not saved, since {len(failed)} of its jobs failed. {first}")
+        self.run = run
+
+
+@dataclasses.dataclass(frozen=True)
+class PendingBaseline:
+    run: Run
+    request: SaveBaselineRequest
+    records: Records
+
+    def keep(self) -> BaselineSummary:
+        """Wait for the run, and save the baseline if every job is ok."""
+        if not all(result.ok for result in finish_or_cancel(self.run).results):
+            raise BaselineError(self.request.name, self.run)
+        return self.records.save_baseline(self.request)
+
+
+class Baselines:
+    """A baseline's jobs are run once as it is saved, which proves them and gives their stored timings."""
+
+    def __init__(self, connection: Connection, submitter: Submitter) -> None:
+        self._connection, self._submitter, self._records = connection, submitter, Records(connection)
+
+    def save(self, name: str, benchmarks: Any, **options: Any) -> BaselineSummary:
+        """The benchmarks are whatever compare() takes as a side, and the options those of Farm.submit()."""
+        return self.begin(name, benchmarks, BaselineChange.NEW, **options).keep()
+
+    def update(self, name: str, benchmarks: Any = None, *, prune: bool = False, **options: Any) -> BaselineSummary:
+        """Replace those benchmarks, and keep the rest unless pruning. With none, time the stored jobs anew."""
+        return self.begin(name, benchmarks, BaselineChange.REPLACE if prune else BaselineChange.MERGE, **options).keep()
+
+    def list(self) -> list[BaselineSummary]:
+        return self._records.baselines()
+
+    def delete(self, name: str) -> BaselineSummary:
+        return self._records.delete_baseline(name)
+
+    def begin(
+        self,
+        name: str,
+        benchmarks: Any,
+        change: BaselineChange,
+        *,
+        sizes: Mapping[str, object] | None = None,
+        defines: Mapping[str, object] | None = None,
+        labels: Mapping[str, object] | None = None,
+        **options: Any,
+    ) -> PendingBaseline:
+        """Start the run, once it is clear that the name is free or, for a change, taken."""
+        from kernelfarm.client import pairing
+        from kernelfarm.client.sides import SideReader, plan_sides
+
+        validate_baseline_name(name)
+        overrides = Overrides.of(options)
+        if change == BaselineChange.NEW and any(each.name == name for each in self.list()):
+            raise UsageError(f"there is already a baseline '{name}'. `kfarm baseline update {name}` changes it.")
+        if not benchmarks and (change == BaselineChange.NEW or sizes or defines):
+            raise UsageError("name the benchmarks to keep in the baseline.")
+        with contextlib.ExitStack() as held:
+            reader = SideReader(self._connection, held)
+            old = None if change == BaselineChange.NEW else reader.baseline(name)
+            new = reader.read(benchmarks) if benchmarks else reader.baseline(name)
+            plan_sides([new], sizes or {}, defines or {}, overrides.seed or 0)
+            # A benchmark stays on the devices that it was saved on, and a new one goes to all of them.
+            selectors: dict[str | None, dict[str, None]] = {}
+            for job in (each.job for each in old.jobs) if old and not new.is_stored else ():
+                for key in (job.name, None):
+                    selectors.setdefault(key, {})[job.placement.selector] = None
+            jobs = [
+                job
+                for each in pairing.variants_of(new.jobs)
+                for job in pairing.place(
+                    each.job, selectors.get(each.job.name) or selectors.get(None) or each.stored, overrides
+                )
+            ]
+            if not jobs:
+                raise UsageError(f"no job of {new.title} has those sizes and defines.")
+            context = context_of("baseline", new.revision, labels)
+            run = self._submitter.start(jobs, new.blobs, context, overrides.priority)
+        return PendingBaseline(run, SaveBaselineRequest(name, run.id, change), self._records)

@@ -1,0 +1,89 @@
+"""What git knows of the benchmarks. None of this changes the user's checkout or its index."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelfarm.model.errors import UsageError
+
+# A program that sends many small runs would otherwise spend most of its time waiting for git.
+_REMEMBERED_S = 1.0
+_STATUS_PATIENCE_S = 10.0
+# CI systems check out a bare commit, and name its branch in one of these.
+_CI_BRANCHES = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH", "BRANCH_NAME")
+
+
+class Revision(NamedTuple):
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool = False
+
+
+def revision_of(folder: Path) -> Revision:
+    """Outside a checkout, or without git, only what KFARM_COMMIT and KFARM_BRANCH say is known."""
+    found, top = Revision(), _top_of(folder)
+    if top:
+        found = _status(top, time.monotonic() // _REMEMBERED_S, _stamp(top / ".git"))
+    from_ci = next(filter(None, map(os.environ.get, _CI_BRANCHES)), None) if found.commit else None
+    branch = os.environ.get("KFARM_BRANCH") or found.branch or from_ci
+    return Revision(os.environ.get("KFARM_COMMIT") or found.commit, branch, found.dirty)
+
+
+@contextlib.contextmanager
+def at_revision(path: Path, revision: str) -> Iterator[tuple[Path, Revision]]:
+    """Yield where the path is in a copy of its whole repository, since a manifest can name any file in that."""
+    place = path.parent.resolve() / path.name if path.name not in ("", "..") else path.resolve()
+    if (top := _top_of(place)) is None:
+        raise UsageError(f"{path} is not in a git checkout, so it has no revision '{revision}'.")
+    unknown = f"git knows no revision '{revision}' in {top}. A shallow clone may have to fetch it first."
+    commit = _run(top, unknown, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    with tempfile.TemporaryDirectory(prefix="kfarm-") as scratch:
+        # Unlike `git archive`, this keeps export-ignored files.
+        copy, failed = Path(scratch, commit[:12]), f"git can't read the revision '{revision}'."
+        _run(top, failed, "read-tree", "--no-sparse-checkout", commit, index=Path(scratch, "index"))
+        _run(top, failed, "checkout-index", "--all", f"--prefix={copy.as_posix()}/", index=Path(scratch, "index"))
+        inside = copy / place.relative_to(top)
+        if not inside.exists():
+            raise UsageError(f"{path} doesn't exist at the revision '{revision}' ({commit[:12]}).")
+        yield inside, Revision(commit)
+
+
+def _top_of(place: Path) -> Path | None:
+    return next((each for each in (place, *place.parents) if (each / ".git").exists()), None)
+
+
+def _stamp(folder: Path) -> int:
+    """A commit or a checkout replaces files in it."""
+    return folder.stat().st_mtime_ns
+
+
+@functools.lru_cache(maxsize=8)
+def _status(top: Path, *when: object) -> Revision:
+    try:
+        arguments = "status", "--porcelain=v2", "--branch", "--untracked-files=no", "--no-ahead-behind"
+        lines = _run(top, "", *arguments, patience_s=_STATUS_PATIENCE_S).splitlines()
+    except (UsageError, subprocess.TimeoutExpired):
+        return Revision()
+    headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
+    commit, branch = (None if headers[key].startswith("(") else headers[key] for key in ("branch.oid", "branch.head"))
+    return Revision(commit, branch, len(lines) > len(headers))
+
+
+def _run(top: Path, complaint: str, *arguments: str, index: Path | None = None, patience_s: float | None = None) -> str:
+    environment = os.environ | ({"GIT_INDEX_FILE": str(index)} if index else {})
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
+    try:
+        done = subprocess.run(
+            command, cwd=top, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=patience_s
+        )
+    except OSError as error:
+        raise UsageError(f"git can't be run: {error.strerror}.") from None
+    if done.returncode:
+        raise UsageError(f"{complaint} {done.stderr.decode(errors='replace')}".strip())
+    return done.stdout.decode(errors="replace").strip()

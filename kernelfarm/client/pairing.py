@@ -1,0 +1,122 @@
+"""Which job of A each job of B is compared with, and where."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kernelfarm.client.options import Overrides
+from kernelfarm.model.errors import UsageError
+from kernelfarm.model.evidence import DEFAULT_ALPHA, DEFAULT_MARGIN
+from kernelfarm.model.job import Job, Pairing, Placement, Policy, Sighting, macro_text
+from kernelfarm.model.records import KeptJob
+from kernelfarm.model.selector import Selector
+from kernelfarm.model.validation import validate_test
+
+
+@dataclass(frozen=True)
+class Rules:
+    """With no margin, each benchmark's own holds."""
+
+    margin: float | None = None
+    alpha: float = DEFAULT_ALPHA
+    budget: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, int | float | None):
+                raise UsageError(f"{name} must be a number, not {value!r}.")
+        validate_test(self.margin or 0, self.alpha, self.budget)
+
+
+@dataclass(eq=False)
+class Variant:
+    """One point of a benchmark, and under each selector that it was run with, its timings."""
+
+    job: Job
+    stored: dict[str, tuple[Sighting, ...]] = field(default_factory=dict)
+
+
+class Matching(NamedTuple):
+    pairs: list[tuple[Variant, Variant]]
+    added: list[Variant]
+    removed: list[Variant]
+
+
+def variants_of(kept: Iterable[KeptJob]) -> list[Variant]:
+    found: dict[object, Variant] = {}
+    for each in kept:
+        job = each.job
+        variant = found.setdefault((job.name, job.case, repr(job.sizes), repr(job.defines)), Variant(job))
+        if variant.job.alone() != job.alone():
+            raise UsageError(f"two benchmarks are both '{job.title}', so they can't be told apart. Rename one.")
+        variant.stored[job.placement.selector] = each.stored
+    return list(found.values())
+
+
+def match(old: Sequence[Variant], new: Sequence[Variant], *, whatever_the_names: bool) -> Matching:
+    """A define that either side sweeps must be equal, if both have it. Any other may be the change itself."""
+
+    def name_of(variant: Variant) -> str:
+        return "" if whatever_the_names else variant.job.name
+
+    def defines_of(side: Sequence[Variant]) -> set[tuple[str, str]]:
+        return {(name_of(each), name) for each in side for name in each.job.defines}
+
+    swept = {(name_of(each), name) for each in (*old, *new) for name in each.job.swept}
+    telling = swept & defines_of(old) & defines_of(new)
+
+    def key_of(variant: Variant) -> object:
+        name, defines = name_of(variant), variant.job.defines
+        told = frozenset((each, macro_text(value)) for each, value in defines.items() if (name, each) in telling)
+        return name, frozenset(variant.job.sizes.items()), told
+
+    by_key: dict[object, list[Variant]] = {}
+    for variant in old:
+        by_key.setdefault(key_of(variant), []).append(variant)
+    pairs = []
+    for b in new:
+        fitting = [a for a in by_key.get(key_of(b), ()) if not set(a.job.backends).isdisjoint(b.job.backends)]
+        pairs += [(a, b) for a in [a for a in fitting if a.job.case == b.job.case] or fitting]
+    paired = {variant for pair in pairs for variant in pair}
+    return Matching(pairs, [b for b in new if b not in paired], [a for a in old if a not in paired])
+
+
+def paired_job(a: Job, b: Job, rules: Rules, stored: Sequence[Sighting] = ()) -> Job:
+    """Return B with A as its baseline, on the back ends that both have, and with no placement."""
+
+    def common(job: Job, other: Job) -> Job:
+        programs = tuple(program for program in job.programs if program.backend in other.backends)
+        return dataclasses.replace(job.alone(), programs=programs)
+
+    margin = next(each for each in (rules.margin, b.margin, a.margin, DEFAULT_MARGIN) if each is not None)
+    policy = Policy(
+        cache=b.policy.cache or a.policy.cache,
+        timeout_s=max(a.policy.timeout_s, b.policy.timeout_s),
+        build_timeout_s=max(a.policy.build_timeout_s, b.policy.build_timeout_s),
+        seed=b.policy.seed,
+    )
+    pairing = Pairing(common(a, b), margin, rules.alpha, rules.budget, tuple(stored))
+    return dataclasses.replace(common(b, a), policy=policy, pairing=pairing)
+
+
+def place(job: Job, selectors: Iterable[str], overrides: Overrides) -> list[Job]:
+    """Return the job once for each of the overrides' selectors, or else for each of these."""
+    return overrides.apply(
+        dataclasses.replace(job, placement=Placement(selector)) for selector in ([""] if overrides.on else selectors)
+    )
+
+
+def requiring_devices(jobs: Iterable[Job], baseline: Variant, *, chosen: bool) -> Iterator[Job]:
+    """Neither "all" nor the default may quietly come to mean fewer or other devices than the baseline had."""
+    for job in jobs:
+        text = job.placement.selector
+        selector = Selector.parse(text)
+        models = [
+            sighting.device
+            for saved_with, sightings in baseline.stored.items()
+            for sighting in sightings
+            if saved_with == text or (chosen and selector.matches_model(sighting.device))
+        ]
+        required = tuple(dict.fromkeys(models)) if selector.every_model or not chosen else ()
+        yield dataclasses.replace(job, placement=dataclasses.replace(job.placement, required=required))

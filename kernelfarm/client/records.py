@@ -1,0 +1,82 @@
+"""Reads and writes what the tracker remembers: runs, their jobs, baselines and history."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernelfarm.client.connection import Connection
+from kernelfarm.model.errors import UsageError
+from kernelfarm.model.job import Job
+from kernelfarm.model.overview import RunSummary
+from kernelfarm.model.records import Baseline, BaselineSummary, PastTiming, SaveBaselineRequest
+from kernelfarm.transport import wire
+from kernelfarm.v1 import farm_pb2, records_pb2, records_pb2_grpc
+
+_PAGE = 1000
+
+
+class Records:
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._stub = connection, records_pb2_grpc.RecordsStub(connection._channel)
+
+    def resolve(self, run_id: str) -> str:
+        if run_id != "last":
+            return run_id
+        if not (runs := self.runs(1, own=True)):
+            raise UsageError("there is no last run: you have run nothing on this farm.")
+        return runs[0].run
+
+    def summary(self, run_id: str) -> RunSummary:
+        return self._connection.decode(RunSummary, self._ask(self._stub.GetRun, farm_pb2.RunId(run=run_id)))
+
+    def runs(
+        self, limit: int, *, own: bool = False, kind: str | None = None, labels: Mapping[str, object] | None = None
+    ) -> list[RunSummary]:
+        found: list[RunSummary] = []
+        while (wanted := min(limit - len(found), _PAGE)) > 0:
+            request = records_pb2.ListRunsRequest(
+                limit=wanted, own_runs=own, kind=kind, labels=_labels(labels), before=found[-1].run if found else None
+            )
+            page = self._ask(self._stub.ListRuns, request).runs
+            found += [self._connection.decode(RunSummary, each) for each in page]
+            if len(page) < wanted:
+                break
+        return found
+
+    def jobs(self, run_id: str) -> list[Job]:
+        stored = self._whole(self._ask(self._connection.farm.GetJobs, farm_pb2.RunId(run=run_id)))
+        return [self._connection.decode(Job, job) for job in stored.jobs]
+
+    def past_timings(
+        self, name: str, runs: int, branch: str | None, labels: Mapping[str, object] | None, until: str | None
+    ) -> list[PastTiming]:
+        request = records_pb2.GetHistoryRequest(
+            name=name, runs=runs, branch=branch, labels=_labels(labels), until=until
+        )
+        return [self._connection.decode(PastTiming, each) for each in self._ask(self._stub.GetHistory, request).timings]
+
+    def baseline(self, name: str) -> Baseline:
+        stored = self._whole(self._ask(self._stub.GetBaseline, records_pb2.BaselineName(name=name)))
+        return self._connection.decode(Baseline, stored)
+
+    def baselines(self) -> list[BaselineSummary]:
+        listed = self._ask(self._stub.ListBaselines, records_pb2.ListBaselinesRequest())
+        return [self._connection.decode(BaselineSummary, each) for each in listed.baselines]
+
+    def save_baseline(self, request: SaveBaselineRequest) -> BaselineSummary:
+        return self._connection.decode(BaselineSummary, self._ask(self._stub.SaveBaseline, wire.encode(request)))
+
+    def delete_baseline(self, name: str) -> BaselineSummary:
+        deleted = self._ask(self._stub.DeleteBaseline, records_pb2.BaselineName(name=name))
+        return self._connection.decode(BaselineSummary, deleted)
+
+    def _whole(self, message: Any) -> Any:
+        if wire.has_unknown_fields(message):  # the jobs would be run without them
+            raise self._connection.too_new("those jobs have settings that this one doesn't know")
+        return message
+
+    def _ask(self, method: Any, request: object) -> Any:
+        return self._connection.call(lambda: method(request))
+
+
+def _labels(labels: Mapping[str, object] | None) -> list[dict[str, str]]:
+    return [{"name": name, "value": str(value)} for name, value in (labels or {}).items()]

@@ -1,0 +1,110 @@
+"""What a user names as one side of a comparison: benchmarks, a path at a git revision, a run or a baseline."""
+
+import contextlib
+import dataclasses
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelfarm.client import git
+from kernelfarm.client.connection import Connection
+from kernelfarm.client.records import Records
+from kernelfarm.client.run import Run
+from kernelfarm.client.submission import as_text
+from kernelfarm.manifest.benchmark import Benchmark, gather
+from kernelfarm.manifest.plan import Sweep, plan_each, read_sweep
+from kernelfarm.model.errors import ManifestError
+from kernelfarm.model.job import Job, Sighting, macro_text
+from kernelfarm.model.records import KeptJob, sighting_of
+from kernelfarm.model.result import job_position
+
+_RUN_ID = re.compile(r"[0-9a-f]{12}|last")
+
+
+@dataclass
+class Side:
+    title: str
+    revision: git.Revision
+    # One or the other, until it is planned.
+    benchmarks: Sequence[Benchmark] = ()
+    jobs: Sequence[KeptJob] = ()
+    blobs: dict[str, Path | bytes] = field(default_factory=dict)
+
+    @property
+    def is_stored(self) -> bool:
+        return not self.benchmarks
+
+
+class SideReader:
+    """What it returns can be used until `held` closes."""
+
+    def __init__(self, connection: Connection, held: contextlib.ExitStack) -> None:
+        self._connection, self._records, self._held = connection, Records(connection), held
+
+    def read(self, given: Any) -> Side:
+        """A file's name wins over any other reading of the same text."""
+        if isinstance(given, Run):
+            return self._run(given.id)
+        if isinstance(given, list | tuple) and len(given) == 1:
+            return self.read(given[0])
+        if isinstance(given, str) and not os.path.lexists(given):
+            kind, _, name = given.partition(":")
+            if kind == "baseline" and name:
+                return self.baseline(name)
+            if (kind == "run" and name) or _RUN_ID.fullmatch(given):
+                return self._run(name or given)
+            if "@" in given and not given.endswith(".toml"):
+                return self._revision(given)
+        benchmarks = gather(given)
+        names = [given] if isinstance(given, str | os.PathLike) else [each.name for each in benchmarks]
+        return Side(as_text(", ".join(map(str, names))), git.revision_of(benchmarks[0]._definition.root), benchmarks)
+
+    def baseline(self, name: str) -> Side:
+        found = self._records.baseline(name)
+        return Side(f"baseline:{name}", git.Revision(found.summary.commit, found.summary.branch), jobs=found.jobs)
+
+    def _run(self, run_id: str) -> Side:
+        summary = self._records.summary(self._records.resolve(run_id))
+        stored: dict[int, list[Sighting]] = {}
+        for result in Run.stored(self._connection, summary.run).results:
+            if result.timing:
+                stored.setdefault(job_position(result.job)[0], []).append(sighting_of(result, summary))
+        jobs = [
+            KeptJob(dataclasses.replace(job, pairing=None), tuple(stored.get(position, ())))
+            for position, job in enumerate(self._records.jobs(summary.run), 1)
+        ]
+        context = summary.context
+        return Side(f"run:{summary.run}", git.Revision(context.commit, context.branch, context.dirty), jobs=jobs)
+
+    def _revision(self, given: str) -> Side:
+        # Both a path and a revision can hold the sign: a@b/k.toml@HEAD@{1}.
+        signs = [found.start() for found in re.finditer(r"@(?!\{)", given)] or [given.index("@")]
+        at = next((at for at in reversed(signs) if Path(given[:at]).exists()), signs[-1])
+        place, revision = self._held.enter_context(git.at_revision(Path(given[:at]), given[at + 1 :]))
+        try:
+            return Side(as_text(given), revision, gather(place))
+        except ManifestError as error:
+            raise ManifestError(str(error).replace(str(place), given, 1)) from None
+
+
+def plan_sides(sides: Sequence[Side], sizes: Mapping[str, object], defines: Mapping[str, object], seed: int) -> None:
+    """The overrides replace the values of benchmarks, and choose among the jobs that are stored."""
+    stored = [each.job for side in sides for each in side.jobs]
+    sweep = read_sweep([each for side in sides for each in side.benchmarks], sizes, defines, stored)
+    for side in sides:
+        if side.is_stored:
+            side.jobs = [each for each in side.jobs if _is_chosen(each.job, sweep)]
+        else:
+            plan = plan_each(side.benchmarks, sweep, seed)
+            side.jobs, side.blobs = [KeptJob(job, ()) for job in plan.jobs], plan.blobs
+
+
+def _is_chosen(job: Job, sweep: Sweep) -> bool:
+    return all(value in sweep.sizes.get(name, (value,)) for name, value in job.sizes.items()) and all(
+        macro_text(job.defines[name]) in map(macro_text, sweep.defines[name])
+        for name in job.swept
+        if name in sweep.defines
+    )

@@ -1,0 +1,100 @@
+"""Sends jobs and their files to the tracker, as one run."""
+
+import contextlib
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kernelfarm.client.connection import Connection
+from kernelfarm.client.downloads import Downloads
+from kernelfarm.client.git import Revision
+from kernelfarm.client.run import Run
+from kernelfarm.model.errors import FarmError, KernelfarmError, UsageError
+from kernelfarm.model.job import Job
+from kernelfarm.model.overview import Context
+from kernelfarm.model.validation import validate_context
+from kernelfarm.transport import wire
+from kernelfarm.v1 import farm_pb2
+
+# Up to this much goes inside the request. Above it, asking what is missing is worth its round trip.
+INLINE_BYTES = 256 << 10
+
+
+def context_of(kind: str, revision: Revision, labels: Mapping[str, object] | None) -> Context:
+    if not isinstance(labels, Mapping | None):
+        raise UsageError(f"labels must map names to values, unlike {labels!r}.")
+    context = Context(kind, *revision, {as_text(name): as_text(value) for name, value in (labels or {}).items()})
+    validate_context(context)
+    return context
+
+
+def as_text(value: object) -> str:
+    """A command line can hold bytes that aren't UTF-8, which the protocol can't."""
+    return str(value).encode(errors="replace").decode()
+
+
+class Submitter:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        # A private farm cancels a run whose stream closes, which collecting the Run would do.
+        self._attached: dict[str, Run] = {}
+
+    def start(
+        self,
+        jobs: Sequence[Job],
+        blobs: Mapping[str, Path | bytes],
+        context: Context,
+        priority: int = 0,
+        downloads: Downloads | None = None,
+    ) -> Run:
+        """Return once the run is stored. Files that aren't among the blobs must be on the tracker."""
+        connection = self._connection
+        run = Run(connection, secrets.token_hex(6), downloads or Downloads(connection), context)
+        request = farm_pb2.SubmitRequest(
+            run=run.id,
+            jobs=map(wire.encode, jobs),
+            attached=connection.is_private,
+            priority=priority,
+            context=wire.encode(context),
+        )
+        needed = {file.digest for job in jobs for file in job.files()}
+        self._send_blobs({digest: blobs[digest] for digest in blobs if digest in needed}, request)
+        try:
+            run._submit(request)
+        except KeyboardInterrupt:
+            with contextlib.suppress(KernelfarmError):  # it may not have arrived
+                run.cancel()
+            raise
+        if connection.is_private:
+            for finished in [each for each in list(self._attached.values()) if each.done]:
+                self._attached.pop(finished.id, None)
+            self._attached[run.id] = run
+        return run
+
+    def _send_blobs(self, blobs: Mapping[str, Path | bytes], request: farm_pb2.SubmitRequest) -> None:
+        large, room = {}, INLINE_BYTES
+        for digest, content in blobs.items():
+            if isinstance(content, bytes) and len(content) <= room:
+                request.blobs.add(digest=digest, data=content)
+                room -= len(content)
+            else:
+                large[digest] = content
+
+        try:
+            if large:
+                self._connection.greet()  # so that a link that drops during the upload is waited for
+                self._connection.call(lambda: self._connection.blobs.upload_missing(large))
+        except OSError as error:
+            raise UsageError(f"{error.filename} can't be read: {error.strerror}.") from None
+
+
+def finish_or_cancel(run: Run) -> Run:
+    try:
+        run.wait()
+    except KeyboardInterrupt as interrupt:
+        try:
+            run.cancel()
+        except FarmError as error:
+            interrupt.add_note(f"Run {run.id} was not cancelled: {error}")
+        raise
+    return run

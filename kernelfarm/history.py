@@ -1,0 +1,126 @@
+"""A benchmark's past timings as series, and the steps in them."""
+
+import dataclasses
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelfarm.model.comparison import Change, changes_between
+from kernelfarm.model.errors import UsageError
+from kernelfarm.model.evidence import DEFAULT_MARGIN
+from kernelfarm.model.job import CacheMode, DefineValue, Model, describe_point, macro_text
+from kernelfarm.model.records import PastTiming
+
+# Fewer timings at a new level are outliers.
+SHORTEST_LEVEL = 3
+_OUTLIER_SIGMAS = 3.0
+# In variances, for each factor of e in the series' length. BIC's 2 assumes normal noise of a known size.
+_PENALTY = 8.0
+_LEAST_SIGMA = 1e-3
+# From the median difference between neighbours to the standard deviation, for normal noise.
+_SIGMA_PER_DIFFERENCE = 1.4826 / math.sqrt(2)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    # Of the first timing at the new level.
+    index: int
+    # The new level's time over the old one's.
+    ratio: float
+    # What differed from the timing before.
+    changes: tuple[Change, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    """One point of a benchmark on one model of device, oldest first."""
+
+    name: str
+    case: str | None
+    sizes: dict[str, int]
+    # Only those that some run has swept. A change to any other is a change to the kernel.
+    defines: dict[str, DefineValue]
+    device: Model
+    cache: CacheMode
+    timings: tuple[PastTiming, ...]
+    steps: tuple[Step, ...]
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, (self.name, self.case, describe_point(self.sizes | self.defines))))
+
+    def to_json(self) -> dict[str, Any]:
+        timings = [
+            {**dataclasses.asdict(each.sighting), "branch": each.branch, "dirty": each.dirty, "labels": each.labels}
+            for each in self.timings
+        ]
+        steps = [{**dataclasses.asdict(each), "run": timings[each.index]["run"]} for each in self.steps]
+        return {**dataclasses.asdict(dataclasses.replace(self, timings=())), "timings": timings, "steps": steps}
+
+
+def series_of(name: str, timings: Sequence[PastTiming]) -> list[Series]:
+    swept = _ever_swept(timings)
+    groups: dict[object, list[PastTiming]] = {}
+    for each in timings:
+        defines = frozenset((key, macro_text(value)) for key, value in each.defines.items() if key in swept)
+        key = each.sighting.device, each.case, frozenset(each.sizes.items()), defines, each.cache
+        groups.setdefault(key, []).append(each)
+    return sorted((_series(name, own, swept) for own in groups.values()), key=lambda series: str(series.device))
+
+
+def find_steps(seconds: Sequence[float]) -> list[Step]:
+    """Return the lasting changes that stand out from the noise, and are over the default margin."""
+    if len(seconds) < 2 * SHORTEST_LEVEL:
+        return []
+    logs = [math.log(each) for each in seconds]
+    differences = [abs(after - before) for before, after in itertools.pairwise(logs)]
+    sigma = max(_SIGMA_PER_DIFFERENCE * statistics.median(differences), _LEAST_SIGMA)
+    bounds = [0, *_segment(_without_outliers(logs, sigma), _PENALTY * sigma**2 * math.log(len(logs)))]
+    while True:
+        levels = [statistics.median(logs[start:end]) for start, end in itertools.pairwise(bounds)]
+        jumps = [after - before for before, after in itertools.pairwise(levels)]
+        least = min(jumps, key=abs, default=math.inf)
+        if abs(least) > math.log1p(DEFAULT_MARGIN):
+            return [Step(index, math.exp(jump)) for index, jump in zip(bounds[1:-1], jumps, strict=True)]
+        del bounds[1 + jumps.index(least)]
+
+
+def _without_outliers(logs: list[float], sigma: float) -> list[float]:
+    """Hampel's filter. A window is wide enough for the longest run of outliers to be its minority."""
+    width = 2 * SHORTEST_LEVEL - 1
+    starts = (min(max(at - width // 2, 0), len(logs) - width) for at in range(len(logs)))
+    usual = (statistics.median(logs[start : start + width]) for start in starts)
+    return [own if abs(own - near) <= _OUTLIER_SIGMAS * sigma else near for own, near in zip(logs, usual, strict=True)]
+
+
+def _segment(signal: list[float], penalty: float) -> list[int]:
+    """Return where each level ends, by PELT."""
+    import numpy as np
+
+    try:
+        import ruptures
+    except ImportError:
+        raise UsageError("finding steps needs the package ruptures, which doesn't support this Python yet.") from None
+    search = ruptures.KernelCPD(kernel="linear", min_size=SHORTEST_LEVEL)
+    return [int(end) for end in search.fit_predict(np.array(signal) - signal[0], pen=penalty)]
+
+
+def _ever_swept(timings: Sequence[PastTiming]) -> set[str]:
+    seen: dict[tuple[str, str], set[str]] = {}
+    for each in timings:
+        for name, value in each.defines.items():
+            seen.setdefault((each.sighting.run, name), set()).add(macro_text(value))
+    return {name for (_, name), values in seen.items() if len(values) > 1}
+
+
+def _series(name: str, timings: list[PastTiming], swept: set[str]) -> Series:
+    last, sightings = timings[-1], [each.sighting for each in timings]
+    steps = tuple(
+        dataclasses.replace(step, changes=changes_between(sightings[step.index - 1], sightings[step.index]))
+        for step in find_steps([each.median_s for each in sightings])
+    )
+    defines = {key: value for key, value in last.defines.items() if key in swept}
+    return Series(name, last.case, last.sizes, defines, last.sighting.device, last.cache, tuple(timings), steps)
