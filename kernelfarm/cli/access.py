@@ -53,10 +53,9 @@ def login(
 def logout(url: Annotated[str | None, Argument(metavar="[URL]", help="Default: every tracker.")] = None) -> None:
     """Forget stored logins. Their tokens stay valid until they are revoked."""
     from kernelfarm.transport import logins
-    from kernelfarm.transport.address import Address
 
     stored = logins.stored_logins()
-    kept = [each for each in stored if url and each.url != str(Address.parse(url))]
+    kept = [each for each in stored if url and not each.is_for(url)]
     if len(kept) < len(stored):
         logins.store_logins(kept)
     print(f"Logins forgotten: {len(stored) - len(kept)}.")
@@ -77,7 +76,7 @@ def create(
     """Make a token, and print the `kfarm login` line that uses it. It can't be shown again."""
     from kernelfarm.transport.logins import Contact
 
-    lifetime_s = _read_lifetime(expires) if expires else None
+    lifetime_s = read_duration("--expires", expires) if expires else None
     with _open_as_admin(data, tracker, ca) as farm:
         made = farm.access.create_token(role, name, lifetime_s, Contact.load(data).url if data else None)
     if as_json:
@@ -172,14 +171,10 @@ def _open_as_admin(data: Path | None, tracker: str | None, ca: str | None) -> "F
     from kernelfarm.transport import logins
 
     if data:
-        secret = (
-            logins.given_token(logins.read_text(data / logins.ADMIN_TOKEN))
-            if (data / logins.ADMIN_TOKEN).exists()
-            else None
-        )
-        return Farm(
-            dataclasses.replace(logins.Contact.load(data).local_address, token=secret or logins.given_token(None))
-        )
+        contact = logins.Contact.load(data)
+        file = Path(contact.admin_token or data / logins.ADMIN_TOKEN)
+        secret = logins.given_token(logins.read_text(file) if file.exists() else None)
+        return Farm(dataclasses.replace(contact.local_address, token=secret))
     # With no admin's login, a user's is sent, so that the tracker says what is wrong with it.
     has_admin = any(each.role == TokenRole.ADMIN for each in logins.stored_logins())
     address = logins.find_tracker(tracker, [TokenRole.ADMIN] if has_admin else logins.CLIENTS, ca=ca)
@@ -188,11 +183,11 @@ def _open_as_admin(data: Path | None, tracker: str | None, ca: str | None) -> "F
     return Farm(address)
 
 
-def _read_lifetime(text: str) -> float:
+def read_duration(option: str, text: str) -> float:
     if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([smhdwy])", text.strip().lower())) or not float(
         found[1]
     ):
-        raise UsageError(f"--expires takes a time such as 12h or 30d, not '{text}'.")
+        raise UsageError(f"{option} takes a time such as 12h or 30d, not '{text}'.")
     return float(found[1]) * _SECONDS[found[2]]
 
 

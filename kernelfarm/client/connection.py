@@ -13,7 +13,10 @@ from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.transport import wire
 from kernelfarm.transport.address import Address
 from kernelfarm.transport.blob_client import BlobClient
-from kernelfarm.transport.channels import TRANSIENT, explain_unreachable, open_channel
+from kernelfarm.transport.channels import TRANSIENT, explain_unreachable
+from kernelfarm.transport.metadata import STANDBY
+from kernelfarm.transport.routes import Route
+from kernelfarm.transport.search import NoLeaderError
 from kernelfarm.v1 import access_pb2, access_pb2_grpc, farm_pb2_grpc
 from kernelfarm.version import __version__
 
@@ -26,9 +29,11 @@ log = logging.getLogger(__name__)
 
 # How long a tracker may stay away: once it has answered, and before. A laptop's sleep doesn't count.
 RECONNECT_PATIENCE_S, FIRST_PATIENCE_S = 600.0, 1.0
+# Before it has answered, if a standby has.
+ELECTION_PATIENCE_S = 30.0
 NOTICE_AFTER_S = 3.0
 RETRY_S = 0.1
-_NEVER_SENT = ("failed to connect", "errors resolving", "DNS resolution failed")
+_NEVER_SENT = ("failed to connect", "errors resolving", "DNS resolution failed", STANDBY)
 # A try that lasted longer than this was connected or asleep for most of that time, so it counts for little.
 _LONGEST_TRY_S = 15.0
 
@@ -52,7 +57,8 @@ class Connection:
             self.address = self._private.address
         else:
             raise UsageError("a private farm needs Linux. Name a tracker with `kfarm login` or --tracker.")
-        self._channel = open_channel(self.address)
+        self._route = Route(self.address)
+        self._channel = self._route.channel
         self.farm = farm_pb2_grpc.FarmStub(self._channel)
         self.access = access_pb2_grpc.AccessStub(self._channel)
         self.blobs = BlobClient(self.address)
@@ -73,13 +79,15 @@ class Connection:
             try:
                 answer = action()
             except grpc.RpcError as error:
-                patience_s = self._patience_s if self._has_answered or self.is_private else FIRST_PATIENCE_S
+                patience_s = self._patience_now_s()
                 took_s = (time.monotonic() - start) * tried
                 step_s = RETRY_S + (took_s if took_s < _LONGEST_TRY_S else FIRST_PATIENCE_S)
-                connected |= not (error.details() or "").startswith(_NEVER_SENT)
-                if error.code() not in TRANSIENT or away_s >= min(patience_s, most_patience_s):
+                connected |= not (isinstance(error, NoLeaderError) or (error.details() or "").startswith(_NEVER_SENT))
+                if error.code() in TRANSIENT:
+                    self._route.doubt()
+                if error.code() not in TRANSIENT or away_s + step_s > min(patience_s, most_patience_s):
                     raise self._explain(error, connected) from None
-                if not noticed and NOTICE_AFTER_S <= away_s + step_s < min(patience_s, most_patience_s):
+                if not noticed and away_s + step_s >= NOTICE_AFTER_S:
                     noticed = True
                     log.warning("kfarm: lost %s. Its runs go on; trying again for %g s.", self.address, patience_s)
                 away_s, tried = away_s + step_s, True
@@ -107,10 +115,15 @@ class Connection:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._channel.close()
+            self._route.close()
             self.blobs.close()
             if self._private:
                 self._private.close()
+
+    def _patience_now_s(self) -> float:
+        if self._has_answered or self.is_private:
+            return self._patience_s
+        return ELECTION_PATIENCE_S if self._route.has_met_tracker else FIRST_PATIENCE_S
 
     def _explain(self, error: grpc.RpcError, connected: bool) -> Exception:
         details = error.details() or error.code().name
@@ -120,7 +133,8 @@ class Connection:
             return FarmError(f"{self.address} doesn't know this call of release {__version__}. Upgrade the tracker.")
         if error.code() not in TRANSIENT:
             return FarmError(f"{self.address} refuses: {details}")
-        unreachable = UnreachableError(explain_unreachable(self.address, error, was_reached=self._has_answered))
+        was_reached = self._has_answered or (self._route.has_met_tracker and not details.startswith(STANDBY))
+        unreachable = UnreachableError(explain_unreachable(self.address, error, was_reached=was_reached))
         unreachable.may_have_arrived = connected
         return unreachable
 

@@ -1,6 +1,7 @@
 """Where a tracker is, and how to be let in."""
 
 import ipaddress
+import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ DEFAULT_PORT = 7420
 # A tracker's own CA signs nothing but that tracker's certificate, which always has this name too. So a client
 # that has pinned the CA checks for this one, and can come by any address or tunnel.
 OWN_CA_NAME, OWN_SERVER_NAME = "kernelfarm tracker's own CA", "kernelfarm-tracker"
+CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,19 +22,39 @@ class Address:
     token: str | None = field(default=None, repr=False)
     # The only CAs to trust, in PEM. None means the public ones.
     ca: str | None = field(default=None, repr=False)
+    # The endpoints of the farm's other trackers.
+    replicas: tuple[str, ...] = ()
 
     @staticmethod
     def parse(url: str) -> "Address":
-        scheme, _, rest = url.strip().rpartition("://")
-        if scheme not in ("", "grpc", "grpcs") or "," in url:
+        """Several URLs, with commas, are replicas. The first one's scheme holds for those that have none."""
+        parts = [each.strip().rpartition("://") for each in url.split(",")]
+        schemes = {parts[0][0] or "grpcs", *(scheme for scheme, _, _ in parts if scheme)}
+        if not schemes <= {"grpc", "grpcs"}:
             raise UsageError(f"'{url}' is not a tracker's URL. Write grpcs://HOST:PORT or grpc://HOST:PORT.")
-        host, port = split_host_and_port(rest.rstrip("/"))
-        return Address(join_host_and_port(host, port), tls=scheme != "grpc", local=is_loopback(host))
+        if len(schemes) > 1:
+            raise UsageError(f"'{url}' mixes schemes. Write each replica as grpcs://HOST:PORT, or each with grpc://.")
+        places = [split_host_and_port(rest.rstrip("/")) for _, _, rest in parts]
+        first, *others = dict.fromkeys(join_host_and_port(host, port) for host, port in places)
+        local = all(is_loopback(host) for host, _ in places)
+        return Address(first, tls="grpcs" in schemes, local=local, replicas=tuple(others))
+
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        return self.endpoint, *self.replicas
+
+    @property
+    def is_unix(self) -> bool:
+        return self.endpoint.startswith("unix:")
+
+    def includes(self, other: "Address") -> bool:
+        """Whether a login to this address is good for that one."""
+        return self.tls == other.tls and set(other.endpoints) <= set(self.endpoints)
 
     def __str__(self) -> str:
-        if self.endpoint.startswith("unix:"):
+        if self.is_unix:
             return "its own tracker" if self.token else "the private farm"
-        return f"{'grpcs' if self.tls else 'grpc'}://{self.endpoint}"
+        return ",".join(f"{'grpcs' if self.tls else 'grpc'}://{endpoint}" for endpoint in self.endpoints)
 
 
 def split_host_and_port(text: str) -> tuple[str, int]:

@@ -1,5 +1,6 @@
 """Moves blobs to and from the tracker, in chunks, on a connection of its own."""
 
+import contextlib
 import io
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ import grpc
 
 from kernelfarm.transport.address import Address
 from kernelfarm.transport.blob_folder import VerifiedWriter
-from kernelfarm.transport.channels import open_channel
+from kernelfarm.transport.routes import Route
 from kernelfarm.v1 import blobs_pb2, blobs_pb2_grpc
 
 CHUNK_BYTES = 1 << 20
@@ -27,12 +28,13 @@ class BlobClient:
     """Its calls block, and raise grpc.RpcError, or OSError for a file of its own."""
 
     def __init__(self, address: Address) -> None:
-        self._channel = open_channel(address, bulk=True)
-        self._stub = blobs_pb2_grpc.BlobsStub(self._channel)
+        self._route = Route(address, bulk=True)
+        self._stub = blobs_pb2_grpc.BlobsStub(self._route.channel)
 
     def upload_missing(self, blobs: Mapping[str, Path | bytes]) -> None:
         """Send only what the tracker lacks, going on from where an earlier try was cut off."""
-        missing = self._stub.FindMissing(blobs_pb2.Digests(digests=blobs))
+        with self._route.transferring():
+            missing = self._stub.FindMissing(blobs_pb2.Digests(digests=blobs))
         offsets = dict(zip(missing.digests, missing.received, strict=False))
         try:
             if missing.digests:
@@ -59,14 +61,16 @@ class BlobClient:
                 unreadable.append(error)
 
         try:
-            self._stub.Upload(chunks())
+            with self._route.transferring():
+                self._stub.Upload(chunks())
         finally:
             if unreadable:
                 raise unreadable[0]
 
     def download(self, digests: list[str], open_writer: Callable[[str], VerifiedWriter]) -> None:
-        chunks = self._stub.Download(blobs_pb2.Digests(digests=digests))
-        try:
+        with self._route.transferring(), contextlib.ExitStack() as ending:
+            chunks = self._stub.Download(blobs_pb2.Digests(digests=digests))
+            ending.callback(chunks.cancel)
             for digest in digests:
                 with open_writer(digest) as writer:
                     for chunk in chunks:
@@ -74,8 +78,6 @@ class BlobClient:
                         if chunk.last:
                             break
                     writer.commit()
-        finally:
-            chunks.cancel()
 
     def close(self) -> None:
-        self._channel.close()
+        self._route.close()

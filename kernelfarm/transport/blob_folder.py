@@ -15,7 +15,7 @@ class DigestError(ValueError):
     """A digest is malformed, or isn't that of the bytes."""
 
 
-def _checked(digest: str) -> str:
+def checked(digest: str) -> str:
     if not DIGEST.fullmatch(digest):
         raise DigestError(f"'{digest[:80]}' is not a SHA-256 digest")
     return digest
@@ -41,10 +41,10 @@ class BlobFolder:
         self._incoming.mkdir(parents=True)
 
     def path(self, digest: str) -> Path:
-        return self._root / _checked(digest)
+        return self._root / checked(digest)
 
     def __contains__(self, digest: str) -> bool:
-        return os.access(f"{self._root}/{_checked(digest)}", os.F_OK)  # several times a job, and Path is slow
+        return os.access(f"{self._root}/{checked(digest)}", os.F_OK)  # several times a job, and Path is slow
 
     def writer(self, digest: str) -> "VerifiedWriter":
         return VerifiedWriter(self.path(digest), digest, durable=self._durable, staging=self._incoming)

@@ -9,7 +9,7 @@ import grpc
 
 from kernelfarm.model.errors import UsageError
 from kernelfarm.transport import metadata
-from kernelfarm.transport.address import OWN_CA_NAME, OWN_SERVER_NAME, Address
+from kernelfarm.transport.address import CERTIFICATE, OWN_CA_NAME, OWN_SERVER_NAME, Address
 
 # Holds a sweep of the largest size in one request.
 MAX_MESSAGE_BYTES = 512 << 20
@@ -20,6 +20,10 @@ TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.Status
 # A worker must notice a dead link and dial again well before its leases lapse. But on a slow link, a ping
 # waits behind whatever bulk data is already on its way.
 _PING_MS, _PING_PATIENCE_MS, _BULK_PING_PATIENCE_MS = 4_000, 6_000, 30_000
+CONNECT_PATIENCE_S = _PING_PATIENCE_MS / 1000
+# gRPC has no code of its own for this.
+CERTIFICATE_REFUSED = "CERTIFICATE_VERIFY_FAILED"
+_ANY_RECORD_FIRST = '{"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": true}}]}'
 
 
 def _shared_options(ping_ms: int, ping_patience_ms: int) -> list[tuple[str, int | str]]:
@@ -48,20 +52,26 @@ class _Introducing:
         self._channel, self._sent = channel, sent
         self.close = channel.close
 
+    def probe(self, patience_s: float) -> Any:
+        """Ask the tracker who the caller is, which only a leader answers. Return a future, or a call to await."""
+        method = self._channel.unary_unary("/kernelfarm.v1.Access/WhoAmI")
+        return getattr(method, "future", method)(b"", timeout=patience_s, metadata=self._sent)
+
     def __getattr__(self, kind: str) -> Any:
         make_method = getattr(self._channel, kind)
         return lambda *args, **keys: functools.partial(make_method(*args, **keys), metadata=self._sent)
 
 
-def open_channel(address: Address, *, bulk: bool = False) -> Any:
-    return _open(grpc, address, bulk)
+def open_channel(address: Address, *, bulk: bool = False, endpoint: str | None = None) -> Any:
+    """With an endpoint, it is one try of a search, and takes any of that name's records."""
+    return _open(grpc, address, bulk, endpoint)
 
 
-def open_async_channel(address: Address) -> Any:
-    return _open(grpc.aio, address, bulk=False)
+def open_async_channel(address: Address, *, endpoint: str | None = None) -> Any:
+    return _open(grpc.aio, address, False, endpoint)
 
 
-def _open(api: Any, address: Address, bulk: bool) -> _Introducing:
+def _open(api: Any, address: Address, bulk: bool, endpoint: str | None) -> _Introducing:
     options = [
         *_shared_options(_PING_MS, _BULK_PING_PATIENCE_MS if bulk else _PING_PATIENCE_MS),
         # Otherwise all channels share one connection, and blobs would delay heartbeats.
@@ -71,28 +81,32 @@ def _open(api: Any, address: Address, bulk: bool) -> _Introducing:
         # Despite its name, this is how long a connection may take to open.
         ("grpc.min_reconnect_backoff_ms", _PING_PATIENCE_MS),
         ("grpc.enable_http_proxy", int(not address.local)),
+        *[("grpc.service_config", _ANY_RECORD_FIRST)] * bool(endpoint),
     ]
     if address.tls:
         options += [("grpc.ssl_target_name_override", OWN_SERVER_NAME)] * _is_a_trackers_own(address.ca)
         credentials = grpc.ssl_channel_credentials(address.ca.encode() if address.ca else None)
-        channel = api.secure_channel(address.endpoint, credentials, options)
+        channel = api.secure_channel(endpoint or address.endpoint, credentials, options)
     elif address.token and not address.local and os.environ.get("KFARM_ALLOW_PLAINTEXT") != "1":
         remedy = "Write grpcs://, or set KFARM_ALLOW_PLAINTEXT=1 if the network itself is encrypted."
         raise UsageError(f"{address} has no TLS, so the token would travel in the clear. {remedy}")
     else:
-        channel = api.insecure_channel(address.endpoint, options)
+        channel = api.insecure_channel(endpoint or address.endpoint, options)
     return _Introducing(channel, metadata.to_send(address.token))
 
 
 def _is_a_trackers_own(ca: str | None) -> bool:
-    if ca is None or ca.count("BEGIN CERTIFICATE") != 1:
-        return False
-    return OWN_CA_NAME.encode() in base64.b64decode("".join(ca.strip().splitlines()[1:-1]))
+    """There are two while one replaces the other."""
+    bodies = CERTIFICATE.findall(ca or "")
+    return bool(bodies) and all(OWN_CA_NAME.encode() in base64.b64decode(body) for body in bodies)
 
 
 def explain_unreachable(address: Address, error: grpc.RpcError, *, was_reached: bool) -> str:
     cause = (error.details() or error.code().name).rpartition("last error: ")[2].removeprefix("UNKNOWN: ")
-    if "CERTIFICATE_VERIFY_FAILED" in cause:  # gRPC has no code of its own for this
+    if cause.startswith(metadata.STANDBY):
+        remedy = "Name every replica, with commas, or an address that is balanced over them all."
+        return f"can't find the leader at {address} ({cause}). {'' if was_reached else remedy}".strip()
+    if CERTIFICATE_REFUSED in cause:
         if address.ca:
             return f"{address} has a certificate that the CA in use didn't sign. If it has a new CA, log in again."
         remedy = "Use the whole `kfarm login` line, with its --ca and under this same address, or pass --ca FILE."

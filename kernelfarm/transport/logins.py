@@ -15,7 +15,7 @@ from pathlib import Path
 
 from kernelfarm.model.access import TokenRole
 from kernelfarm.model.errors import UsageError
-from kernelfarm.transport.address import Address
+from kernelfarm.transport.address import CERTIFICATE, Address
 from kernelfarm.transport.private_files import write_private
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,6 @@ PRIVATE = "private"
 CLIENTS = (TokenRole.USER, TokenRole.ADMIN)
 
 _INLINE = "base64:"
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----")
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,9 @@ class Login:
     role: str
     token: str | None = field(repr=False)
     ca: str | None = field(repr=False)
+
+    def is_for(self, url: str) -> bool:
+        return Address.parse(self.url).includes(Address.parse(url))
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Contact:
     local_url: str
     ca: str | None
     port: int
+    # Where the admin's token is, if not in --data.
+    admin_token: str | None = None
 
     @property
     def local_address(self) -> Address:
@@ -75,7 +79,7 @@ def find_tracker(
     url = url or os.environ.get("KFARM_TRACKER")
     if url == PRIVATE:
         return None
-    logins = [each for each in stored_logins() if not url or each.url == str(Address.parse(url))]
+    logins = [each for each in stored_logins() if not url or each.is_for(url)]
     login = next((each for each in logins if each.role in roles), None)
     token, ca = given_token(token), ca or os.environ.get("KFARM_CA")
     held = " and ".join(dict.fromkeys(each.role for each in logins if each.token))
@@ -112,7 +116,7 @@ def read_text(path: Path) -> str:
 def read_ca(given: str | os.PathLike[str]) -> str:
     """Return PEM, from a file or from the form that a login line has."""
     inline = isinstance(given, str) and given.startswith(_INLINE)
-    bodies = str(given).removeprefix(_INLINE).split(",") if inline else _CERTIFICATE.findall(read_text(Path(given)))
+    bodies = str(given).removeprefix(_INLINE).split(",") if inline else CERTIFICATE.findall(read_text(Path(given)))
     bodies = ["".join(body.split()) for body in bodies]
     if not (bodies and all(map(_is_whole_certificate, bodies))):
         problem = (
@@ -136,7 +140,7 @@ def _is_whole_certificate(body: str) -> bool:
 
 def login_line(address: Address) -> str:
     """The CA is in it whole, so that nothing has to be fetched from a tracker that isn't yet trusted."""
-    bodies = ",".join("".join(body.split()) for body in _CERTIFICATE.findall(address.ca or ""))
+    bodies = ",".join("".join(body.split()) for body in CERTIFICATE.findall(address.ca or ""))
     ca = ["--ca", _INLINE + bodies] if bodies and address.tls else []
     return shlex.join(["kfarm", "login", str(address), "--token", address.token or "", *ca])
 

@@ -1,6 +1,7 @@
 """What a caller says of itself with every call. See proto/kernelfarm/v1/access.proto."""
 
 import getpass
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -15,6 +16,10 @@ Received: TypeAlias = Mapping[str, str | bytes]
 # change that can't be seen in a message, and the oldest only if that change makes mixing unsafe.
 REVISION, OLDEST_REVISION = 1, 1
 _RELEASE = re.compile(r"([\w.+-]{1,40}) ([0-9]{1,9}) ([0-9]{1,9})")
+# How the UNAVAILABLE of a tracker that doesn't lead begins. It has read nothing of the request.
+STANDBY = "this tracker is a standby"
+# With the answer to WhoAmI: for how many seconds this tracker has led.
+LEADING = "kfarm-leading-s"
 
 
 def to_send(token: str | None) -> Metadata:
@@ -42,6 +47,13 @@ def read_release(received: Received) -> tuple[str, str | None]:
     if revision < OLDEST_REVISION:
         return release, f"release {release} is too old for the tracker's {__version__}. Upgrade kernelfarm here."
     return release, tracker_is_older(release) if oldest > REVISION else None
+
+
+def read_leading(received: Received) -> float:
+    try:
+        return float(received.get(LEADING, math.inf))
+    except ValueError:
+        return math.inf
 
 
 def tracker_is_older(release: str) -> str:

@@ -14,7 +14,8 @@ from kernelfarm.model.errors import FarmError
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import BuildTask, JobTask, Outcome, WorkerInfo
 from kernelfarm.transport import wire
-from kernelfarm.transport.channels import explain_unreachable, open_async_channel
+from kernelfarm.transport.channels import explain_unreachable
+from kernelfarm.transport.routes import AsyncRoute
 from kernelfarm.v1 import worker_pb2, worker_pb2_grpc
 from kernelfarm.version import __version__
 from kernelfarm.worker.sandbox.policy import explain_denial
@@ -52,6 +53,8 @@ class TrackerLink:
         self._news, self._acknowledged = asyncio.Event(), asyncio.Event()
         self._leaving = False
         self._connected = False
+        # Beside its own tracker, which logs the same, or on a private farm.
+        self._task_log_level = logging.DEBUG if self._address.is_unix else logging.INFO
 
     def update(self, info: WorkerInfo) -> None:
         """Tell the tracker that the devices have changed."""
@@ -62,9 +65,9 @@ class TrackerLink:
 
     async def serve(self, draining: asyncio.Event) -> None:
         """Work until drained or cancelled, and then kill any tasks and hand them back."""
-        channel = open_async_channel(self._address)
+        route = AsyncRoute(self._address)
         streaming, drained = (
-            asyncio.create_task(self._stay_connected(channel)),
+            asyncio.create_task(self._stay_connected(route)),
             asyncio.create_task(self._drain(draining)),
         )
         try:
@@ -78,7 +81,8 @@ class TrackerLink:
             self._news.set()
             await asyncio.wait([streaming], timeout=GOODBYE_PATIENCE_S * self._connected)
             streaming.cancel()
-            await channel.close()
+            await asyncio.wait([streaming])
+            await route.close()
 
     async def _drain(self, asked: asyncio.Event) -> None:
         """Return when every task has ended and the tracker has its outcome, or when time is up."""
@@ -93,23 +97,24 @@ class TrackerLink:
                     self._acknowledged.clear()
                     await self._acknowledged.wait()
 
-    async def _stay_connected(self, channel: Any) -> None:
-        stub = worker_pb2_grpc.WorkersStub(channel)
+    async def _stay_connected(self, route: AsyncRoute) -> None:
         announced: str | None = None
+        was_reached = False
         while not self._leaving:
             try:
-                await self._converse(stub.Work())
-            except grpc.aio.AioRpcError as error:
+                await self._converse(worker_pb2_grpc.WorkersStub(await route.channel()).Work())
+            except grpc.RpcError as error:
                 if error.code() in _REFUSALS:
                     raise FarmError(f"{self._address} refuses this worker: {error.details()}") from None
                 if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                     raise FarmError(
                         f"{self._address} is no tracker, or too old for {__version__}. Upgrade it."
                     ) from None
+                was_reached |= self._connected
                 if not self._leaving and (self._connected or error.details() != announced):
                     log.warning(
                         "%s This worker will keep trying.",
-                        explain_unreachable(self._address, error, was_reached=self._connected),
+                        explain_unreachable(self._address, error, was_reached=was_reached),
                     )
                     announced = error.details()
             self._connected = False
@@ -195,15 +200,21 @@ class TrackerLink:
                 status=Status.LOST, message=f"its release, {__version__}, is too old for this job. Upgrade it."
             )
 
+        about = {"worker": self._info.name, "fence": fence}
+        if kind is JobTask:
+            about |= {"job": message.job_id, "run": message.job_id.partition("-")[0]}
+        noun = "job" if kind is JobTask else "build"
+        log.log(self._task_log_level, "%s started", noun, extra=about)
         self._tasks[fence] = asyncio.ensure_future(work())
-        self._tasks[fence].add_done_callback(lambda _: self._finish(fence))
+        self._tasks[fence].add_done_callback(lambda _: self._finish(fence, noun, about))
 
-    def _finish(self, fence: int) -> None:
+    def _finish(self, fence: int, noun: str, about: dict[str, Any]) -> None:
         task = self._tasks.pop(fence)
         self._phases.pop(fence, None)
         if task.cancelled() and self._leaving:
             return
-        outcome = _outcome_of(task)
+        outcome = _outcome_of(task, about)
+        log.log(self._task_log_level, "%s ended", noun, extra={**about, "status": outcome.status.value})
         message = outcome.message + explain_denial(outcome.message, self._info.sandbox)
         try:
             self._unacknowledged[fence] = wire.encode(dataclasses.replace(outcome, fence=fence, message=message))
@@ -213,7 +224,7 @@ class TrackerLink:
         self._news.set()
 
 
-def _outcome_of(task: "asyncio.Task[Outcome]") -> Outcome:
+def _outcome_of(task: "asyncio.Task[Outcome]", about: dict[str, Any]) -> Outcome:
     if task.cancelled():
         return Outcome(status=Status.CANCELLED)
     match task.exception():
@@ -222,8 +233,8 @@ def _outcome_of(task: "asyncio.Task[Outcome]") -> Outcome:
         case TaskFailedError() as failure:
             return Outcome(status=failure.status, message=failure.message)
         case OSError() as error:  # such as a full disk
-            log.error("a task failed: %s", error)
+            log.error("a task failed: %s", error, extra=about)
             return Outcome(status=Status.LOST, message=f"its host refused: {error.strerror or error}")
         case error:
-            log.error("a task failed", exc_info=error)
+            log.error("a task failed", exc_info=error, extra=about)
             return Outcome(status=Status.LOST, message=f"the worker raised {type(error).__name__}: {error}")

@@ -1,0 +1,185 @@
+"""Channels that follow the leader from replica to replica."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+
+from kernelfarm.transport import metadata
+from kernelfarm.transport.address import Address
+from kernelfarm.transport.channels import TRANSIENT, open_async_channel, open_channel
+from kernelfarm.transport.search import Experience, NoLeaderError, Search, Try
+
+# How often a long transfer asks whether its tracker has been replaced.
+SUCCESSOR_CHECK_S = 3.0
+_PROBE_PATIENCE_S = 30.0
+
+
+class Route:
+    """Threads may share it.
+
+    The first call to a single address goes straight there, so that it costs no round trip more.
+    """
+
+    def __init__(self, address: Address, *, bulk: bool = False) -> None:
+        self._address, self._bulk = address, bulk
+        self._channel = open_channel(address, bulk=bulk)
+        self._methods: dict[tuple[Any, str], Any] = {}
+        self._experience, self._searching = Experience(), threading.Lock()
+        self._doubted = bool(address.replicas)
+        self._proven_at = time.monotonic()
+        self._found = self._closed = False
+
+    @property
+    def has_met_tracker(self) -> bool:
+        """Whether a search has heard from any replica."""
+        return self._found or self._experience.met_standby
+
+    def doubt(self) -> None:
+        """Have the next call look for the leader first."""
+        self._doubted = not self._address.is_unix
+
+    @contextlib.contextmanager
+    def transferring(self) -> Iterator[None]:
+        """Break off the calls within if another tracker takes over. Pings would take far longer to tell."""
+        over = threading.Event()
+        if not self._address.is_unix:
+            threading.Thread(target=self._watch_for_successor, args=[over], daemon=True).start()
+        try:
+            yield
+        except grpc.RpcError as error:
+            if error.code() in TRANSIENT:
+                self.doubt()
+            raise
+        else:
+            self._proven_at = time.monotonic()
+        finally:
+            over.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._channel.close()
+
+    @property
+    def channel(self) -> Any:
+        """What to give a stub."""
+        return self
+
+    def __getattr__(self, kind: str) -> Any:
+        def make_method(name: str, *codecs: Any, **settings: Any) -> Any:
+            def call(*arguments: Any, **options: Any) -> Any:
+                while True:
+                    channel = self._find() if self._doubted else self._channel
+                    try:
+                        if (method := self._methods.get((channel, name))) is None:
+                            method = self._methods[channel, name] = getattr(channel, kind)(name, *codecs, **settings)
+                        return method(*arguments, **options)
+                    except ValueError:
+                        if channel is self._channel:  # or else another thread has just closed it
+                            raise
+
+            return call
+
+        return make_method
+
+    def _find(self) -> Any:
+        with self._searching:
+            if self._doubted and not self._closed:
+                self._adopt(self._search(self._channel).channel)
+            return self._channel
+
+    def _watch_for_successor(self, over: threading.Event) -> None:
+        while not (over.wait(SUCCESSOR_CHECK_S) or self._closed):
+            with contextlib.suppress(NoLeaderError):
+                found = self._search(None)
+                leading_s = metadata.read_leading(dict(found.answer.trailing_metadata() or ()))
+                with self._searching:
+                    if leading_s < time.monotonic() - self._proven_at and not over.is_set():
+                        self._adopt(found.channel)
+                    else:
+                        found.channel.close()
+
+    def _search(self, current: Any) -> Try:
+        answered = threading.Event()
+
+        def probe(channel: Any) -> Try:
+            answer = channel.probe(_PROBE_PATIENCE_S)
+            answer.add_done_callback(lambda _: answered.set())
+            return Try(channel, answer)
+
+        def begin(endpoint: str) -> Try:
+            return probe(open_channel(self._address, bulk=self._bulk, endpoint=endpoint))
+
+        search = Search(self._address.endpoints, begin, self._experience, current and probe(current))
+        try:
+            for wait_s in search.waits():
+                if self._closed:
+                    raise NoLeaderError("it has been closed")
+                answered.wait(wait_s)
+                answered.clear()
+        finally:
+            search.end()
+            for channel in search.spent:
+                channel.close()
+        assert search.found
+        return search.found
+
+    def _adopt(self, channel: Any) -> None:
+        old, self._channel = self._channel, channel
+        self._doubted, self._found, self._proven_at = False, True, time.monotonic()
+        if old is not channel:
+            self._methods = {}
+            old.close()
+        if self._closed:
+            channel.close()
+
+
+class AsyncRoute:
+    """For one stream at a time."""
+
+    def __init__(self, address: Address) -> None:
+        self._address, self._experience = address, Experience()
+        self._channel = open_async_channel(address)
+        self._doubted = bool(address.replicas)
+
+    async def channel(self) -> Any:
+        """Each call but the first takes it that the last stream broke, and looks for the leader."""
+        if self._doubted:
+            old, self._channel = self._channel, await self._search()
+            if old is not self._channel:
+                await old.close()
+        self._doubted = not self._address.is_unix
+        return self._channel
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def _search(self) -> Any:
+        answered = asyncio.Event()
+
+        def probe(channel: Any) -> Try:
+            answer = asyncio.ensure_future(channel.probe(_PROBE_PATIENCE_S))
+            answer.add_done_callback(lambda _: answer.cancelled() or answer.exception())  # or asyncio would log it
+            answer.add_done_callback(lambda _: answered.set())
+            return Try(channel, answer)
+
+        def begin(endpoint: str) -> Try:
+            return probe(open_async_channel(self._address, endpoint=endpoint))
+
+        search = Search(self._address.endpoints, begin, self._experience, probe(self._channel))
+        try:
+            for wait_s in search.waits():
+                timer = asyncio.get_running_loop().call_later(wait_s, answered.set)
+                await answered.wait()
+                timer.cancel()
+                answered.clear()
+        finally:
+            search.end()
+            for channel in search.spent:
+                await channel.close()
+        assert search.found
+        return search.found.channel

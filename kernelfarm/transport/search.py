@@ -1,0 +1,111 @@
+"""Finds the tracker that leads, by racing fresh connections to every address.
+
+One address may stand for several replicas, behind a balancer or a name, and each new connection may then reach
+another. A frozen replica takes connections and never answers, so no try waits for an earlier one.
+"""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from kernelfarm.transport.channels import CERTIFICATE_REFUSED, CONNECT_PATIENCE_S, TRANSIENT
+from kernelfarm.transport.metadata import STANDBY
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
+_SHORTEST_SEARCH_S = 1.0
+# Connections in each round to an address that seems to stand for several replicas.
+_TRIES_OF_A_BALANCER = 3
+
+
+class NoLeaderError(grpc.RpcError):
+    """The call was never sent."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self._cause = cause
+
+    def code(self) -> grpc.StatusCode:
+        return grpc.StatusCode.UNAVAILABLE
+
+    def details(self) -> str:
+        return self._cause
+
+
+@dataclass
+class Experience:
+    """What one search leaves for the next."""
+
+    pause_s: float = _FIRST_PAUSE_S
+    met_standby: bool = False
+
+
+@dataclass(eq=False)
+class Try:
+    channel: Any
+    # A future, of either of gRPC's APIs.
+    answer: Any
+
+
+class Search:
+    """It never waits by itself, so that it serves both threads and coroutines.
+
+    `begin` probes an endpoint on a new channel. Whoever drives the search closes the channels in `spent`.
+    """
+
+    def __init__(
+        self, endpoints: tuple[str, ...], begin: Callable[[str], Try], experience: Experience, current: Try | None
+    ) -> None:
+        self._endpoints, self._begin, self._experience, self._current = endpoints, begin, experience, current
+        self._pending = [current] if current else []
+        self._cause = "no answer"
+        self.found: Try | None = None
+        self.spent: list[Any] = []
+
+    def waits(self) -> Iterator[float]:
+        """Yield how long to wait, unless an answer comes sooner. Raise NoLeaderError if there is none to be found."""
+        start, experience = time.monotonic(), self._experience
+        next_round, first_round = start + _FIRST_PAUSE_S * bool(self._current), list[Try]()
+        while not self._read_answers():
+            now = time.monotonic()
+            # On a slow link, an answer may take seconds.
+            undecided = not first_round or any(each in self._pending for each in first_round)
+            if now >= next_round:
+                if now >= start + (CONNECT_PATIENCE_S if undecided and first_round else _SHORTEST_SEARCH_S):
+                    raise NoLeaderError(self._cause)
+                repeats = _TRIES_OF_A_BALANCER if experience.met_standby and len(self._endpoints) == 1 else 1
+                begun = [self._begin(endpoint) for endpoint in self._endpoints * repeats]
+                self._pending += begun
+                first_round = first_round or begun
+                next_round = now + experience.pause_s * random.uniform(0.8, 1.0)  # so that workers don't come at once
+                experience.pause_s = min(2 * experience.pause_s, _LONGEST_PAUSE_S)
+            yield max(0.0, next_round - time.monotonic())
+        experience.pause_s = _FIRST_PAUSE_S
+
+    def end(self) -> None:
+        for each in list(self._pending):
+            each.answer.cancel()
+            self._drop(each)
+
+    def _read_answers(self) -> bool:
+        for each in [each for each in self._pending if each.answer.done()]:
+            cancelled = each.answer.cancelled()
+            error = None if cancelled else each.answer.exception()
+            # Even a refusal is a verdict, which the call itself will then get.
+            if not cancelled and (error is None or error.code() not in (*TRANSIENT, grpc.StatusCode.DEADLINE_EXCEEDED)):
+                self._pending.remove(each)
+                self.found = each
+                return True
+            self._drop(each)
+            cause = (error and error.details()) or "no answer"
+            self._experience.met_standby |= cause.startswith(STANDBY)
+            self._cause = max(cause, self._cause, key=lambda it: (CERTIFICATE_REFUSED in it, it.startswith(STANDBY)))
+        return False
+
+    def _drop(self, attempt: Try) -> None:
+        self._pending.remove(attempt)
+        if attempt is not self._current:
+            self.spent.append(attempt.channel)
