@@ -8,6 +8,7 @@ import pytest
 import kernelfarm as kf
 from tests.support import tools
 from tests.support.cluster import Cluster
+from tests.support.stores import PostgresServer, S3Server
 
 VALIDATION_SETTINGS = """
 khronos_validation.debug_action = VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTION_BREAK
@@ -60,6 +61,23 @@ def open_path():
 def cluster(tmp_path):
     with Cluster(tmp_path / "cluster") as started:
         yield started
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """This process, and those that it starts, have its address and its keys."""
+    with S3Server() as server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
 
 
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.needs(tool)) for name, tool in tools.BACKENDS.items()])

@@ -45,6 +45,9 @@ class Cluster:
         self.url = self.wait_for_log(process, r"listening on (\S+)\n")[1]
         return process
 
+    def metrics_url(self, process):
+        return self.wait_for_log(process, r"metrics on (\S+)\n")[1]
+
     @property
     def address(self):
         return find_tracker(self.url, (), ca=self._ca)

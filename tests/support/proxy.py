@@ -1,14 +1,18 @@
-"""A TCP proxy on loopback that can delay, cut or silence its connections, or end TLS."""
+"""A TCP proxy on loopback that can delay, cut or silence its connections, or end TLS.
+
+Given several URLs, it is a balancer: each connection goes to any one of them.
+"""
 
 import asyncio
 import contextlib
+import random
 import threading
 
 
 class Proxy:
     def __init__(self, url, delay_s=0.0, tls=None):
-        scheme, _, endpoint = url.partition("://")
-        self._port, self.delay_s = int(endpoint.rpartition(":")[2]), delay_s
+        scheme, self.delay_s = url.partition("://")[0], delay_s
+        self._ports = [int(each.rpartition(":")[2]) for each in url.split(",")]
         # Bytes from clients, and the counts at which to cut every connection.
         self.sent, self.cut_at, self.cuts = 0, [], 0
         self.refusing = self.dropping_answers = False
@@ -49,7 +53,7 @@ class Proxy:
     async def _serve(self, from_client, to_client):
         ends = {to_client}
         with contextlib.suppress(OSError):
-            from_server, to_server = await asyncio.open_connection("127.0.0.1", self._port)
+            from_server, to_server = await asyncio.open_connection("127.0.0.1", random.choice(self._ports))
             ends.add(to_server)
             self._writers |= ends
             if not self.refusing:

@@ -6,7 +6,8 @@ import pytest
 
 from kernelfarm import FarmError
 from kernelfarm_tracker.journal import Journal
-from kernelfarm_tracker.store.store import RunRecord
+from kernelfarm_tracker.store.database import open_sqlite
+from kernelfarm_tracker.store.store import RunRecord, Store
 
 
 def write_runs(path, names, seen):
@@ -15,7 +16,7 @@ def write_runs(path, names, seen):
             seen.append([name for (name,) in raw.execute("SELECT id FROM runs")])
 
     async def write():
-        journal = Journal(path)
+        journal = Journal(lambda: Store(open_sqlite(path)))
         for name in names:
             journal.changes.runs.append(RunRecord(name, "", 0.0, False, ""))
             journal.then(look_from_outside)

@@ -5,12 +5,12 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from pathlib import Path
 
 from kernelfarm.model.limits import Limits
 from kernelfarm.model.validation import DIGEST
-from kernelfarm.transport.blob_folder import BlobFolder
+from kernelfarm.transport.blob_folder import BlobFolder, sync_folder
 from kernelfarm.transport.blob_usage import BlobUsage
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,10 @@ class BlobStore:
         self.record(digest, self.size_of(digest))
         return True
 
+    @property
+    def total_bytes(self) -> int:
+        return self._usage.total_bytes
+
     def path(self, digest: str) -> Path:
         return self._folder.path(digest)
 
@@ -59,12 +63,39 @@ class BlobStore:
         self._usage.forget(name)
         (self.root / name).unlink(missing_ok=True)
 
+    async def add_all(self, blobs: Mapping[str, bytes]) -> None:
+        for digest, data in blobs.items():
+            await self.add(digest, data)
+
     async def add(self, digest: str, data: bytes) -> None:
         """Store a small blob, or mend one that has been cut short."""
         if digest not in self or self.path(digest).stat().st_size != len(data):
             self.make_room(len(data), len(data))
             await asyncio.to_thread(self._folder.add, digest, data)
             self.record(digest, len(data))
+
+    async def keep(self, digest: str, file: Path, size_bytes: int) -> None:
+        """Store a file under `root` that has been checked against its digest. It may be left there."""
+
+        def move() -> None:
+            with file.open("ab") as stream:
+                os.fsync(stream.fileno())
+            file.replace(self.path(digest))
+            sync_folder(self.root)
+
+        await asyncio.to_thread(move)
+        self.record(digest, size_bytes)
+
+    async def read(self, digest: str, chunk_bytes: int) -> AsyncGenerator[bytes, None]:
+        """The last chunk is the only short one. Raise FileNotFoundError if the blob has gone."""
+        with self.path(digest).open("rb") as stream:
+            while len(data := await asyncio.to_thread(stream.read, chunk_bytes)) == chunk_bytes:
+                yield data
+            yield data
+
+    async def run(self) -> None:
+        """Do the store's housekeeping until cancelled. A folder needs none."""
+        await asyncio.Event().wait()
 
     def make_room(self, more_bytes: int, blob_bytes: int) -> None:
         """Evict what must go for that many more bytes, of a blob of that size, or raise LimitError."""

@@ -1,20 +1,43 @@
-"""`kfarm tracker`."""
+"""`kfarm tracker` and `kfarm keys`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from kernelfarm.cli import services
+from kernelfarm.cli.access import read_duration
 from kernelfarm.model.errors import UsageError
 from kernelfarm.transport.address import DEFAULT_PORT, Address, is_loopback, join_host_and_port, split_host_and_port
 
 # Running workers reconnect within about a second; one started beside the tracker takes a few.
 DEFAULT_GRACE_S = 5.0
 
+Database = Annotated[
+    str | None, Option(metavar="URL", help="postgresql://USER@HOST/NAME, or sqlite:///FILE. Default: a file in --data.")
+]
+Blobs = Annotated[
+    str | None, Option(metavar="URL", help="s3://BUCKET/PREFIX, or file:///FOLDER. Default: a folder in --data.")
+]
+
 
 def tracker(
-    data: Annotated[Path, Option(metavar="DIR", help="Where the queue, the results, the blobs and the keys are kept.")],
+    data: Annotated[
+        Path,
+        Option(metavar="DIR", help="For the queue, results, blobs and keys, unless they have places of their own."),
+    ],
+    database: Database = None,
+    blobs: Blobs = None,
+    keys: Annotated[
+        Path | None, Option(metavar="DIR", help="A CA and tokens from `kfarm keys`, which are only read.")
+    ] = None,
+    metrics: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve /metrics, /livez, /readyz and /leader, in plain HTTP.")
+    ] = None,
+    keep_runs: Annotated[
+        str | None, Option(metavar="90d", help="Delete runs this long after their end. Default: keep all.")
+    ] = None,
     listen: Annotated[str, Option(metavar="HOST:PORT", help="0.0.0.0 is every address. Port 0 takes a free one.")] = (
         f"127.0.0.1:{DEFAULT_PORT}"
     ),
@@ -32,6 +55,9 @@ def tracker(
     no_tls: Annotated[bool, Option("--no-tls", help="Keep tokens, but leave TLS to a proxy in front.")] = False,
     insecure: Annotated[bool, Option("--insecure", help="No TLS and no tokens, on loopback only.")] = False,
     reset_admin: Annotated[bool, Option("--reset-admin", help="Replace the token in DIR/admin.token.")] = False,
+    reset_ca: Annotated[
+        bool, Option("--reset-ca", help="Make this replica's CA the farm's, even if the others have another.")
+    ] = False,
     limit: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Change one of the limits in `kfarm limits`. Repeatable.")
     ] = None,
@@ -50,13 +76,45 @@ def tracker(
         raise UsageError("--cert is for TLS, so it can't go with --no-tls or --insecure.")
     if ca and not (cert or no_tls):
         raise UsageError("--ca names the issuer of --cert, or of a proxy's certificate with --no-tls.")
+    if keys and insecure:
+        raise UsageError("--keys has a CA and tokens, and --insecure uses neither.")
+    if metrics and not metrics.rpartition(":")[2].isdigit():
+        raise UsageError(f"--metrics takes HOST:PORT, such as 127.0.0.1:9420, not '{metrics}'.")
+    keep_runs_s = read_duration("--keep-runs", keep_runs) if keep_runs else None
     from kernelfarm.model.limits import Limits
     from kernelfarm.service import run_until_signalled
     from kernelfarm_tracker.access.door import Door
     from kernelfarm_tracker.server import TrackerSettings, serve
+    from kernelfarm_tracker.storage import Storage
 
     advertised = advertise and str(Address.parse(advertise))
     door = Door(
-        join_host_and_port(host, port), not (insecure or no_tls), not insecure, cert, key, ca, advertised, reset_admin
+        join_host_and_port(host, port),
+        tls=not (insecure or no_tls),
+        tokens=not insecure,
+        certificate=cert,
+        key=key,
+        ca=ca,
+        advertised=advertised,
+        reset_admin=reset_admin,
+        keys=keys,
+        reset_ca=reset_ca,
     )
-    run_until_signalled(serve(TrackerSettings(door, data, Limits.of(limit or ()), grace, with_workers=with_workers)))
+    settings = TrackerSettings(
+        door,
+        Storage.of(data, database, blobs),
+        Limits.of(limit or ()),
+        grace,
+        with_workers=with_workers,
+        metrics=metrics,
+        keep_runs_s=keep_runs_s,
+    )
+    run_until_signalled(serve(settings))
+
+
+def keys(folder: Annotated[Path, Argument(metavar="DIR", help="A new folder, or one that has no keys.")]) -> None:
+    """Make a CA and the first tokens, for `kfarm tracker --keys DIR`."""
+    from kernelfarm_tracker.access.key_folder import FILES, write_keys
+
+    write_keys(folder)
+    print(f"Wrote {', '.join(FILES)} in {folder}. Next: kfarm tracker --keys {shlex.quote(str(folder))}")

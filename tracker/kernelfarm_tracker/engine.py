@@ -13,6 +13,7 @@ from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.build_cache import BuildCache
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.mailbox import Mailbox
+from kernelfarm_tracker.monitoring.activity import Activity
 from kernelfarm_tracker.scheduler import events
 from kernelfarm_tracker.scheduler.core import Scheduler
 from kernelfarm_tracker.scheduler.instructions import (
@@ -39,8 +40,15 @@ ABANDONED = "the command that started it ended"
 
 
 class Engine:
-    def __init__(self, journal: Journal, blobs: BlobStore, grace_s: float, expected_workers: int | None) -> None:
-        self.journal, self.blobs = journal, blobs
+    def __init__(
+        self,
+        journal: Journal,
+        blobs: BlobStore,
+        grace_s: float,
+        expected_workers: int | None,
+        activity: Activity | None = None,
+    ) -> None:
+        self.journal, self.blobs, self._activity = journal, blobs, activity
         self.settled = asyncio.Event()
         self._settings = grace_s, expected_workers
         self._cache = BuildCache(journal, blobs)
@@ -51,17 +59,18 @@ class Engine:
         self._now, self._last_read = 0.0, time.monotonic()
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    async def restore(self) -> None:
+    async def restore(self, first_fence: int) -> None:
         unfinished = await self.journal.read(Store.unfinished)
         ceilings = await self.journal.read(Store.ceilings)
         drained = await self.journal.read(Store.drained)
-        # Microseconds outrun any count of tasks, so no fence recurs, even with a new database.
         stored = [record.lease.fence + 1 for record in unfinished.records if record.lease]
-        self.scheduler = Scheduler(max([time.time_ns() // 1000, *stored]), *self._settings)
+        self.scheduler = Scheduler(max([first_fence, *stored]), *self._settings)
         self._live_runs = {run.id: run for run in unfinished.runs}
         self._last_read = time.monotonic()
         self.blobs.keepers.append(self.scheduler.jobs.needed_blobs)
         self.blobs.on_evicted = self._cache.forget
+        if self._activity:
+            self._activity.restore(unfinished.records)
         self.apply(events.Restored(unfinished.records, unfinished.totals, ceilings))
         self.apply(events.DrainsSet(drained))
         for run in self._live_runs:
@@ -140,6 +149,9 @@ class Engine:
             match instruction:
                 case SaveJob(record, is_new):
                     self.journal.changes.put_job(record, is_new)
+                    if self._activity and not is_new:
+                        submitted = self._live_runs[record.run].submitted
+                        self.journal.then(functools.partial(self._activity.saw, record, submitted))
                 case SaveBuild(key, product):
                     self._cache.add(key, product)
                 case SaveCeiling(ceiling):
@@ -150,6 +162,8 @@ class Engine:
                     else:
                         yield events.CacheAnswered(key, products)
                 case Publish():
+                    if instruction.is_last:
+                        self.journal.changes.ended[instruction.run] = time.time()
                     self.journal.then(functools.partial(self._publish, instruction))
                 case _:
                     # An order is for the stream that is open now: a later one begins with a new account.

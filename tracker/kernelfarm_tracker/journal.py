@@ -1,28 +1,44 @@
 """Commits in groups, off the event loop, and holds back each effect until what it follows is durable."""
 
 import asyncio
+import functools
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
 import sqlalchemy as sa
+from grpc import StatusCode
 
 from kernelfarm.model.errors import FarmError
-from kernelfarm_tracker.store.database import open_sqlite
-from kernelfarm_tracker.store.store import Changes, Store
+from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.store.database import cause_of, is_outage
+from kernelfarm_tracker.store.store import Changes, DeposedError, Store
 
 T = TypeVar("T")
 
 
+class TermEndedError(RefusalError):
+    """This tracker can't commit any more. Callers try again, and find whichever leads next."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(StatusCode.UNAVAILABLE, "this tracker has stopped leading")
+        self.cause = cause
+
+
 class Journal:
-    def __init__(self, database: Path) -> None:
+    def __init__(self, open_store: Callable[[], Store], *, shared: bool = False) -> None:
+        """If other trackers share the database, an effect waits for proof that this one still leads."""
+        self._shared = shared
         self._thread = ThreadPoolExecutor(1, "store")
-        self._store = self._thread.submit(lambda: Store(open_sqlite(database))).result()
+        self._opening = self._thread.submit(open_store)
         self._work = asyncio.Event()
         self._effects: list[Callable[[], None]] = []
+        self._waiting: set[asyncio.Event] = set()
         self._changes = Changes()
-        self._closing = False
+        self._closing = self._ended = False
+        # Is told how many seconds each commit took.
+        self.on_commit: Callable[[float], None] = lambda _: None
 
     @property
     def changes(self) -> Changes:
@@ -37,33 +53,57 @@ class Journal:
 
     async def durable(self) -> None:
         done = asyncio.Event()
-        self.then(done.set)
-        await done.wait()
+
+        def confirm() -> None:
+            self._waiting.remove(done)
+            done.set()
+
+        self._waiting.add(done)
+        self.then(confirm)
+        if not self._ended:
+            await done.wait()
+        if done in self._waiting:
+            raise TermEndedError("its last commit failed")
 
     async def read(self, query: Callable[[Store], T]) -> T:
         """Reads take turns with commits, so they never see half of one."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, query, self._store)
+        if self._ended:
+            raise TermEndedError("its last commit failed")
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, lambda: query(self._opening.result()))
+        except DeposedError:
+            raise TermEndedError("another tracker has taken over") from None
+        except sa.exc.DBAPIError as error:
+            if self._shared and is_outage(error):
+                raise TermEndedError(f"its database failed: {cause_of(error)}") from None
+            raise
 
     async def run(self) -> None:
-        """Commit until closed. A failure ends the tracker, whose memory is then ahead of its disk."""
+        """Commit until closed. A failure ends the term, since memory is then ahead of the database."""
         try:
             while not self._closing or self._work.is_set():
                 await self._work.wait()
                 self._work.clear()
                 changes, effects = self._changes, self._effects
                 self._changes, self._effects = Changes(), []
-                if changes:
-                    await asyncio.get_running_loop().run_in_executor(self._thread, self._store.commit, changes)
+                if changes or (effects and self._shared):
+                    start = time.perf_counter()
+                    await self.read(functools.partial(Store.commit, changes=changes))
+                    self.on_commit(time.perf_counter() - start)
                 for effect in effects:
                     effect()
         except sa.exc.DBAPIError as error:
             raise FarmError(
-                f"the tracker can't write its database: {error.orig}. Nothing that it acknowledged is "
+                f"the tracker can't write its database: {cause_of(error)}. Nothing that it acknowledged is "
                 "lost; mend the cause and start it again."
             ) from None
         finally:
-            self._thread.submit(self._store.close)
-            self._thread.shutdown()
+            self._ended = True
+            for waiter in self._waiting:
+                waiter.set()
+            closed = asyncio.wrap_future(self._thread.submit(lambda: self._opening.result().close()))
+            self._thread.shutdown(wait=False)
+            await asyncio.gather(closed, return_exceptions=True)
 
     def close(self) -> None:
         """Have run() return once it has committed what is waiting."""

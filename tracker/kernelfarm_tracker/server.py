@@ -2,38 +2,49 @@
 
 import asyncio
 import contextlib
-import fcntl
+import functools
 import os
 import shutil
-from collections.abc import Awaitable, Iterator
+import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
 from kernelfarm.model.access import TokenRole
-from kernelfarm.model.errors import FarmError, UsageError
+from kernelfarm.model.errors import FarmError
 from kernelfarm.model.limits import Limits
 from kernelfarm.transport.address import Address
 from kernelfarm.transport.channels import SERVER_OPTIONS
 from kernelfarm.v1 import access_pb2_grpc, blobs_pb2_grpc, farm_pb2_grpc, records_pb2_grpc, worker_pb2_grpc
 from kernelfarm_tracker.access.admission import Admission
-from kernelfarm_tracker.access.door import Door
+from kernelfarm_tracker.access.door import Door, Entrance
 from kernelfarm_tracker.access.guard import Guard
 from kernelfarm_tracker.access.keyring import Keyring
 from kernelfarm_tracker.baselines import Baselines
 from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.engine import Engine
+from kernelfarm_tracker.indexed_blobs import IndexedBlobStore
 from kernelfarm_tracker.journal import Journal
+from kernelfarm_tracker.monitoring.activity import Activity
+from kernelfarm_tracker.objects.interface import ObjectsAwayError
+from kernelfarm_tracker.replicas.agreement import agree_on_blobs
+from kernelfarm_tracker.retention import Retention
 from kernelfarm_tracker.services.access import AccessService
 from kernelfarm_tracker.services.blobs import BlobService
 from kernelfarm_tracker.services.farm import FarmService
 from kernelfarm_tracker.services.records import RecordsService
 from kernelfarm_tracker.services.workers import WorkerService
+from kernelfarm_tracker.storage import BLOBS, STAGING, Storage
+from kernelfarm_tracker.store.database import open_sqlite
 from kernelfarm_tracker.store.store import Store
 
-DATABASE, BLOBS = "tracker.sqlite", "blobs"
+if TYPE_CHECKING:
+    from kernelfarm_tracker.monitoring.metrics import Metrics
+
 OWN_WORKERS = {"builder": TokenRole.BUILDER, "device-server": TokenRole.DEVICE}
 # A private farm knows its workers, and waits for them as long as a cold driver may take.
 PRIVATE_GRACE_S = 900.0
@@ -42,93 +53,162 @@ PRIVATE_GRACE_S = 900.0
 @dataclass(frozen=True)
 class TrackerSettings:
     door: Door
-    data: Path
+    storage: Storage
     limits: Limits
     grace_s: float
     expected_workers: int | None = None
     with_workers: bool = False
+    # HOST:PORT.
+    metrics: str | None = None
+    keep_runs_s: float | None = None
 
 
 async def serve(settings: TrackerSettings) -> None:
     """Serve until cancelled."""
-    with _sole_use_of(settings.data):
-        journal = Journal(settings.data / DATABASE)
+    with settings.storage.sole_use():
+        await _Tracker(settings).run()
+
+
+class _Tracker:
+    """What lasts as long as the process. A tracker on SQLite has one term as the leader, and a replica any number."""
+
+    def __init__(self, settings: TrackerSettings) -> None:
+        self._settings, self._storage = settings, settings.storage
+        self._entrance = Entrance(settings.door, settings.storage.data)
+        self._metrics: Metrics | None = None
+
+    async def run(self) -> None:
+        database, objects = self._storage.database, self._storage.objects
+        async with contextlib.AsyncExitStack() as ending:
+            ending.push_async_callback(self._entrance.close)
+            if objects:
+                ending.callback(objects.close)
+            if isinstance(database, Path):
+                await self._watch(ending, lambda: None if self._metrics and self._metrics.engine else "it is starting")
+                # Microseconds outrun any count of tasks, so no fence recurs, even with a new database.
+                await self._lead(lambda: self._open_own_store(database), time.time_ns() // 1000)
+            else:
+                from kernelfarm_tracker.replicas.replica import Replica
+
+                assert objects
+                replica = Replica(database, objects, self._entrance, reset_ca=self._settings.door.reset_ca)
+                await self._watch(ending, lambda: replica.trouble)
+                await replica.run(self._lead)
+
+    async def _watch(self, ending: contextlib.AsyncExitStack, trouble: Callable[[], str | None]) -> None:
+        if endpoint := self._settings.metrics:
+            from kernelfarm_tracker.monitoring.metrics import Metrics
+            from kernelfarm_tracker.monitoring.site import serving_probes
+
+            self._metrics = Metrics()
+            await ending.enter_async_context(serving_probes(endpoint, self._metrics, trouble))
+
+    def _open_own_store(self, path: Path) -> Store:
+        connection = open_sqlite(path)
+        try:
+            agree_on_blobs(connection, self._storage.objects)
+        except ObjectsAwayError as error:
+            raise FarmError(f"{error}.") from None
+        return Store(connection)
+
+    async def _lead(self, open_store: Callable[[], Store], first_fence: int) -> None:
+        journal = Journal(open_store, shared=not isinstance(self._storage.database, Path))
         committing = asyncio.create_task(journal.run())
-        serving = asyncio.create_task(_serve(settings, journal))
+        serving = asyncio.create_task(self._serve(journal, first_fence))
         try:
             await asyncio.wait([serving, committing], return_when=asyncio.FIRST_COMPLETED)
         finally:
             serving.cancel()
             await asyncio.wait([serving])
+            failure = None if serving.cancelled() else serving.exception()
             journal.close()
             await committing
-        serving.result()
+        if failure:
+            raise failure
+
+    async def _serve(self, journal: Journal, first_fence: int) -> None:
+        settings, entrance = self._settings, self._entrance
+        door, limits = settings.door, settings.limits
+        activity = None if door.is_private else Activity(self._metrics)
+        engine = Engine(journal, await self._open_blobs(journal), settings.grace_s, settings.expected_workers, activity)
+        await engine.restore(first_fence)
+        baselines = await Baselines.load(journal, engine.blobs)
+        keyring = Keyring(journal, await journal.read(Store.tokens)) if door.tokens else None
+        admission = Admission(engine, limits, await journal.read(Store.quotas))
+
+        server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[Guard(keyring, limits.requests_per_s)])
+        farm = FarmService(engine, admission, wait_for_workers=settings.expected_workers is not None)
+        farm_pb2_grpc.add_FarmServicer_to_server(farm, server)
+        records_pb2_grpc.add_RecordsServicer_to_server(RecordsService(journal, baselines), server)
+        worker_pb2_grpc.add_WorkersServicer_to_server(WorkerService(engine), server)
+        blobs_pb2_grpc.add_BlobsServicer_to_server(BlobService(engine.blobs), server)
+        access_pb2_grpc.add_AccessServicer_to_server(AccessService(engine, keyring, admission, door.advertised), server)
+        if not door.is_private:
+            from kernelfarm_tracker.monitoring import health
+
+            await health.add_health(server, serving=True)
+            health.add_reflection(server)
+
+        # Whatever else is to run only on the leader goes here. Each is cancelled when the term ends.
+        chores: list[Callable[[], Awaitable[None]]] = [engine.run, engine.blobs.run]
+        if keyring:
+            chores.append(keyring.watch_expiry)
+        if settings.keep_runs_s:
+            chores.append(
+                Retention(journal, settings.keep_runs_s, lambda: (each.run for each in baselines.summaries)).run
+            )
+        if settings.with_workers:
+            chores += _own_workers(server, keyring, settings)
+
+        tasks: list[asyncio.Future[None]] = []
+        try:
+            await entrance.open(server)
+            try:
+                if keyring:
+                    await entrance.let_admin_in(keyring)
+            finally:
+                await server.start()  # gRPC frees the port only of a server that has been started
+            with self._metrics.leading(engine) if self._metrics else contextlib.nullcontext():
+                entrance.announce()
+                tasks += [asyncio.ensure_future(chore()) for chore in chores]
+                for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    ended.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await entrance.close()
+
+    async def _open_blobs(self, journal: Journal) -> BlobStore:
+        data, objects, limits = self._storage.data, self._storage.objects, self._settings.limits
+        if objects is None:
+            return BlobStore(data / BLOBS, limits)
+        return IndexedBlobStore(data / STAGING, limits, objects, journal, await journal.read(Store.blobs))
 
 
-async def _serve(settings: TrackerSettings, journal: Journal) -> None:
-    door, limits, data = settings.door, settings.limits, settings.data
-    engine = Engine(journal, BlobStore(data / BLOBS, limits), settings.grace_s, settings.expected_workers)
-    await engine.restore()
-    baselines = await Baselines.load(journal, engine.blobs)
-    keyring = Keyring(journal, await journal.read(Store.tokens)) if door.tokens else None
-    admission = Admission(engine, limits, await journal.read(Store.quotas))
-
-    server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[Guard(keyring, limits.requests_per_s)])
-    farm = FarmService(engine, admission, wait_for_workers=settings.expected_workers is not None)
-    farm_pb2_grpc.add_FarmServicer_to_server(farm, server)
-    records_pb2_grpc.add_RecordsServicer_to_server(RecordsService(journal, baselines), server)
-    worker_pb2_grpc.add_WorkersServicer_to_server(WorkerService(engine), server)
-    blobs_pb2_grpc.add_BlobsServicer_to_server(BlobService(engine.blobs), server)
-    access_pb2_grpc.add_AccessServicer_to_server(AccessService(engine, keyring, admission, door.advertised), server)
-    contact = door.open(server, data)
-    if keyring:
-        await door.let_admin_in(keyring, contact, data)
-    workers = _own_workers(server, keyring, settings) if settings.with_workers else []
-    await server.start()
-    door.announce(contact)
-    chores = [engine.run(), *([keyring.watch_expiry()] if keyring else [])]
-    tasks = [asyncio.ensure_future(each) for each in (*chores, *workers)]
-    try:
-        for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-            ended.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-        await server.stop(None)
-
-
-def _own_workers(server: grpc.aio.Server, keyring: Keyring | None, settings: TrackerSettings) -> list[Awaitable[None]]:
+def _own_workers(
+    server: grpc.aio.Server, keyring: Keyring | None, settings: TrackerSettings
+) -> list[Callable[[], Awaitable[None]]]:
     """They come by a Unix socket, and so depend on no name or certificate."""
-    endpoint = f"unix:/proc/self/fd/{os.open(settings.data, os.O_RDONLY)}/workers.sock"  # a short path
+    data, door, database = settings.storage.data, settings.door, settings.storage.database
+    endpoint = f"unix:{_short_path(data)}/workers.sock"
     server.add_insecure_port(endpoint)
-    shutil.rmtree(settings.data / "work", ignore_errors=True)  # what they left, if they were killed
-    services, key = entry_points(group="kernelfarm.private_farm"), settings.door.key
+    shutil.rmtree(data / "work", ignore_errors=True)  # what they left, if they were killed
+    services = entry_points(group="kernelfarm.private_farm")
+    secrets = [each for each in (door.key, door.keys, database) if isinstance(each, Path)]
     return [
-        services[name].load()(
-            Address(endpoint, token=keyring.lend(role) if keyring else None), settings.data, None, [key] if key else []
+        functools.partial(
+            services[name].load(), Address(endpoint, token=keyring.lend(role) if keyring else None), data, None, secrets
         )
         for name, role in OWN_WORKERS.items()
     ]
 
 
-@contextlib.contextmanager
-def _sole_use_of(data: Path) -> Iterator[None]:
-    try:
-        data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # In case the folder was there already, and open to others. SQLite's other files take this one's mode.
-        (data / DATABASE).touch(mode=0o600)
-        (data / BLOBS).mkdir(mode=0o700, exist_ok=True)
-        lock = (data / "tracker.lock").open("a")
-    except OSError as error:
-        raise UsageError(f"{data} can't hold the tracker's data: {error.strerror}. Pass another --data.") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FarmError(f"another tracker is using {data}. Stop it, or pass another --data.") from None
-        yield
+@functools.cache
+def _short_path(folder: Path) -> str:
+    return f"/proc/self/fd/{os.open(folder, os.O_RDONLY)}"
 
 
 async def serve_private(address: Address, folder: Path) -> None:
-    await serve(TrackerSettings(Door(address.endpoint), folder, Limits.of(), PRIVATE_GRACE_S, len(OWN_WORKERS)))
+    storage = Storage.of(folder)
+    await serve(TrackerSettings(Door(address.endpoint), storage, Limits.of(), PRIVATE_GRACE_S, len(OWN_WORKERS)))

@@ -2,13 +2,12 @@
 
 import asyncio
 import hashlib
-import os
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from grpc import StatusCode
 
-from kernelfarm.transport.blob_folder import DigestError, sync_folder
+from kernelfarm.transport.blob_folder import DigestError, checked
 from kernelfarm_tracker.access.refusal import RefusalError
 from kernelfarm_tracker.blob_store import UPLOADS, BlobStore
 
@@ -39,13 +38,14 @@ class Upload:
             self._store.record(self._name, max(end, held))
             try:
                 await asyncio.to_thread(self._write, held, data[held - offset :], last)
+                if last:
+                    await self._store.keep(self._digest, self._path, self._hashed_bytes)
             except (OSError, DigestError):
                 self._hash, self._hashed_bytes = hashlib.sha256(), 0
                 self._store.discard(self._name)
                 raise
             if last:
                 self._store.discard(self._name)
-                self._store.record(self._digest, self._hashed_bytes)
 
     def _write(self, held: int, data: bytes, last: bool) -> None:
         with self._path.open("a+b") as file:
@@ -56,13 +56,8 @@ class Upload:
             file.flush()
             self._hash.update(data)
             self._hashed_bytes = held + len(data)
-            if not last:
-                return
-            if self._hash.hexdigest() != self._digest:
+            if last and self._hash.hexdigest() != self._digest:
                 raise DigestError(f"the bytes sent as {self._digest} have the digest {self._hash.hexdigest()}")
-            os.fsync(file.fileno())
-        self._path.replace(self._store.path(self._digest))
-        sync_folder(self._store.root)
 
 
 class Uploads:
@@ -81,7 +76,7 @@ class Uploads:
 
     def _name(self, user: str, digest: str) -> str:
         """Each user has their own, so that nobody can spoil another's."""
-        return f"{UPLOADS}/{self._store.path(digest).name}-{hashlib.sha256(user.encode()).hexdigest()[:16]}"
+        return f"{UPLOADS}/{checked(digest)}-{hashlib.sha256(user.encode()).hexdigest()[:16]}"
 
 
 def _size_of(path: Path) -> int:

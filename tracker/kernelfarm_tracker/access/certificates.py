@@ -1,6 +1,7 @@
 """The tracker's own CA, and its certificate."""
 
 import datetime
+import hashlib
 import ipaddress
 import logging
 import ssl
@@ -37,19 +38,71 @@ class Identity(NamedTuple):
     chain: bytes
 
 
-def own_identity(data: Path, hosts: Iterable[str]) -> Identity:
-    """Make the CA if there is none. The certificate is new at each start, so it always has today's names."""
-    if not (data / CA).exists():
-        _make_ca(data)
-        log.info("made a new CA in %s, which no earlier login will trust", data)
+class RenewableIdentity:
+    """An operator's own certificate, which is read again whenever its files have changed."""
+
+    def __init__(self, certificate: Path, key: Path) -> None:
+        self._files = certificate, key
+        self._stamps = self._read_stamps()
+        self._identity = given_identity(*self._files)
+
+    def __call__(self) -> Identity:
+        if (stamps := self._read_stamps()) != self._stamps:
+            self._stamps = stamps
+            try:
+                self._identity = given_identity(*self._files)
+                log.info("took up the new certificate in %s", self._files[0])
+            except UsageError as error:  # such as between the writing of one file and of the other
+                log.warning("keeping the old certificate: %s", error)
+        return self._identity
+
+    def _read_stamps(self) -> list[tuple[int, int, int]]:
+        try:
+            return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(Path.stat, self._files)]
+        except OSError:
+            return []
+
+
+def read_authority(folder: Path, remedy: str) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
+    """While one CA replaces another, the file has both. The one that signs is the one whose key is there."""
     try:
-        ca = x509.load_pem_x509_certificate((data / CA).read_bytes())
-        ca_key = serialization.load_pem_private_key((data / CA_KEY).read_bytes(), None)
-        if not isinstance(ca_key, ec.EllipticCurvePrivateKey) or ca_key.public_key() != ca.public_key():
+        authorities = x509.load_pem_x509_certificates((folder / CA).read_bytes())
+        key = serialization.load_pem_private_key((folder / CA_KEY).read_bytes(), None)
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise ValueError("the key isn't an elliptic-curve key")
+        if not (ca := next((each for each in authorities if each.public_key() == key.public_key()), None)):
             raise ValueError("the key isn't that CA's")
     except (OSError, ValueError, TypeError) as error:
-        remedy = f"Restore them, or delete {CA} to make a new CA, which everyone must then log in with."
-        raise UsageError(f"{CA} and {CA_KEY} in {data} can't be used: {error}. {remedy}") from None
+        raise UsageError(f"{CA} and {CA_KEY} in {folder} can't be used: {error}. {remedy}") from None
+    return ca, key
+
+
+def fingerprint(ca: x509.Certificate) -> str:
+    """It is of the key, so that a CA stays the same when only its own certificate is renewed."""
+    key = ca.public_key().public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+    return f"the CA {hashlib.sha256(key).hexdigest()[:32]}"
+
+
+def fingerprints(pem: str) -> frozenset[str]:
+    try:
+        return frozenset(map(fingerprint, x509.load_pem_x509_certificates(pem.encode())))
+    except ValueError as error:
+        raise UsageError(f"the CA can't be read: {error}.") from None
+
+
+def own_authority(data: Path) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
+    """Make it if there is none."""
+    if not (data / CA).exists():
+        make_ca(data)
+        log.info("made a new CA in %s, which no earlier login will trust", data)
+    return read_authority(data, f"Restore them, or delete {CA} to make a new CA, which everyone must then log in with.")
+
+
+def own_identity(
+    data: Path, hosts: Iterable[str], authority: tuple[x509.Certificate, ec.EllipticCurvePrivateKey] | None = None
+) -> Identity:
+    """The certificate is new at each start, so it always has today's names."""
+    ca, ca_key = authority or own_authority(data)
     key = ec.generate_private_key(ec.SECP256R1())
     names = [_alternative_name(host) for host in dict.fromkeys([OWN_SERVER_NAME, *hosts]) if host.isascii()]
     certificate = (
@@ -79,7 +132,7 @@ def given_identity(certificate: Path, key: Path) -> Identity:
     return identity
 
 
-def _make_ca(data: Path) -> None:
+def make_ca(data: Path) -> None:
     key = ec.generate_private_key(ec.SECP256R1())
     signs_certificates = x509.KeyUsage(**dict.fromkeys(_OTHER_USES.split(), False), key_cert_sign=True)
     certificate = (

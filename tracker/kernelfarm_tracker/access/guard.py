@@ -26,6 +26,7 @@ _ROLES: dict[str, tuple[TokenRole, ...]] = {
     "Workers": _WORKERS,
     "Blobs": (TokenRole.USER, *_WORKERS),
     "Access/WhoAmI": (TokenRole.USER, *_WORKERS),
+    "grpc.reflection.v1alpha.ServerReflection": (TokenRole.USER, *_WORKERS),
 }
 # A user can save up this many seconds' worth of calls.
 _BURST_S = 2.0
@@ -41,10 +42,12 @@ class Guard(grpc.aio.ServerInterceptor):
         self._paid_until: dict[str, float] = {}
 
     async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
+        if is_open_to_all(handler_call_details.method):
+            return await continuation(handler_call_details)
         try:
             caller = self._admit(handler_call_details.method, dict(handler_call_details.invocation_metadata or ()))
         except RefusalError as refusal:
-            return _refusing(refusal)
+            return refusing(refusal)
         if (handler := await continuation(handler_call_details)) is None:
             return None
         kind = "_".join(
@@ -71,7 +74,7 @@ class Guard(grpc.aio.ServerInterceptor):
             token = self._keyring.identify(metadata.read_secret(sent))
         else:
             token = Token("", TokenRole.ADMIN, metadata.read_user(sent))
-        call = method.removeprefix("/kernelfarm.v1.")
+        call = method.removeprefix("/").removeprefix("kernelfarm.v1.")
         allowed = (*(_ROLES.get(call) or _ROLES.get(call.partition("/")[0], ())), TokenRole.ADMIN)
         if token.role not in allowed:
             problem = f"a token of the role {token.role} can't make this call. That needs {' or '.join(allowed)}."
@@ -108,7 +111,12 @@ class Guard(grpc.aio.ServerInterceptor):
             await context.abort(StatusCode.UNAUTHENTICATED, str(why_dead(caller.token)))
 
 
-def _refusing(refusal: RefusalError) -> Any:
+def is_open_to_all(method: str) -> bool:
+    """Balancers and kubelets have no token."""
+    return method.startswith("/grpc.health.v1.Health/")
+
+
+def refusing(refusal: RefusalError) -> Any:
     async def refuse(requests: object, context: Any) -> None:
         await context.abort(refusal.code, str(refusal))
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import hashlib
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -36,6 +37,12 @@ def new_token(role: TokenRole, name: str = "", lifetime_s: float | None = None) 
     token_id, now = secrets.token_hex(4), time.time()
     token = Token(token_id, role, name or f"{role}-{token_id}", now, lifetime_s and now + lifetime_s)
     return token, f"{_PREFIX}{token_id}_{secrets.token_hex(32)}"
+
+
+def id_of(secret: str) -> str:
+    """For a secret that the tracker didn't make, too."""
+    found = re.fullmatch(f"{_PREFIX}([0-9a-f]{{8}})_\\w+", secret)
+    return found[1] if found else _digest(secret)[:8]
 
 
 def _digest(secret: str) -> str:
@@ -71,6 +78,14 @@ class Keyring:
     async def add(self, token: Token, secret: str) -> None:
         self._by_digest[_digest(secret)] = self._journal.changes.tokens[_digest(secret)] = token
         await self._journal.durable()
+
+    def accept(self, token: Token, secret: str) -> None:
+        """Take a token from a file. The store never has it while it is live, so it ends with its file."""
+        stored = self._by_digest.get(digest := _digest(secret))
+        if stored and not stored.revoked:  # it was made before the farm had --keys
+            self._journal.changes.tokens[digest] = None
+        if not (stored and stored.revoked):
+            self._by_digest[digest] = token
 
     def lend(self, role: TokenRole) -> str:
         """Return the secret of a token that is never listed, and lasts as long as this process."""

@@ -2,13 +2,14 @@
 
 import math
 import re
+import time
 from typing import Any
 
 from grpc import StatusCode
 
 from kernelfarm.model.access import HIGHEST_PRIORITY, LOWEST_PRIORITY, Quota, Token
 from kernelfarm.model.errors import suggest
-from kernelfarm.transport import wire
+from kernelfarm.transport import metadata, wire
 from kernelfarm.v1 import access_pb2, access_pb2_grpc
 from kernelfarm_tracker.access.admission import Admission
 from kernelfarm_tracker.access.guard import CALLER
@@ -22,8 +23,10 @@ _NAME = re.compile(r"[\w.@-]{1,64}")
 class AccessService(access_pb2_grpc.AccessServicer):
     def __init__(self, engine: Engine, keyring: Keyring | None, admission: Admission, advertised: str | None) -> None:
         self._engine, self._keyring, self._admission, self._advertised = engine, keyring, admission, advertised
+        self._leading_since = time.monotonic()
 
     async def WhoAmI(self, request: access_pb2.WhoAmIRequest, context: Any) -> Any:
+        context.set_trailing_metadata([(metadata.LEADING, f"{time.monotonic() - self._leading_since:.3f}")])
         return wire.encode(CALLER.get().token)
 
     async def CreateToken(self, request: access_pb2.CreateTokenRequest, context: Any) -> access_pb2.NewToken:

@@ -1,6 +1,5 @@
 """The Blobs service."""
 
-import asyncio
 import contextlib
 import hashlib
 from collections.abc import AsyncIterator, Iterator
@@ -8,7 +7,7 @@ from typing import Any
 
 from grpc import StatusCode
 
-from kernelfarm.transport.blob_client import chunks_of
+from kernelfarm.transport.blob_client import CHUNK_BYTES
 from kernelfarm.transport.blob_folder import DigestError
 from kernelfarm.v1 import blobs_pb2, blobs_pb2_grpc
 from kernelfarm_tracker.access.guard import CALLER
@@ -64,15 +63,23 @@ class BlobService(blobs_pb2_grpc.BlobsServicer):
         with blob_errors():
             for digest in request.digests:
                 if digest not in self._blobs:
-                    problem = f"the tracker has no blob {digest}, which was evicted or damaged. {_SEND_AGAIN}"
-                    raise RefusalError(StatusCode.NOT_FOUND, problem)
-                with self._blobs.path(digest).open("rb") as stream:
-                    chunks, seen = chunks_of(digest, stream), hashlib.sha256()
-                    while chunk := await asyncio.to_thread(next, chunks, None):
-                        seen.update(chunk.data)
-                        if chunk.last and seen.hexdigest() != digest:
-                            self._blobs.discard(digest)
-                            raise RefusalError(StatusCode.DATA_LOSS, f"the blob {digest} was damaged. {_SEND_AGAIN}")
-                        yield chunk
-                        if chunk.last:
-                            break
+                    raise _no_such_blob(digest)
+                seen = hashlib.sha256()
+                try:
+                    async with contextlib.aclosing(self._blobs.read(digest, CHUNK_BYTES)) as chunks:
+                        async for data in chunks:
+                            seen.update(data)
+                            if (last := len(data) < CHUNK_BYTES) and seen.hexdigest() != digest:
+                                self._blobs.discard(digest)
+                                raise RefusalError(
+                                    StatusCode.DATA_LOSS, f"the blob {digest} was damaged. {_SEND_AGAIN}"
+                                )
+                            yield blobs_pb2.Chunk(digest=digest, data=data, last=last)
+                except FileNotFoundError:
+                    self._blobs.discard(digest)
+                    raise _no_such_blob(digest) from None
+
+
+def _no_such_blob(digest: str) -> RefusalError:
+    problem = f"the tracker has no blob {digest}, which was evicted or damaged. {_SEND_AGAIN}"
+    return RefusalError(StatusCode.NOT_FOUND, problem)

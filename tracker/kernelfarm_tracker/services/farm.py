@@ -143,8 +143,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
     async def _store_blobs(self, request: farm_pb2.SubmitRequest, jobs: Sequence[Job]) -> None:
         blobs = self._engine.blobs
         with blob_errors():
-            for blob in request.blobs:
-                await blobs.add(blob.digest, blob.data)
+            await blobs.add_all({blob.digest: blob.data for blob in request.blobs})
         for file in {file for job in jobs for file in job.files()}:
             if file.digest not in blobs:
                 problem = f"the tracker has no blob for {file.path}. If it was evicted, run the benchmark itself."

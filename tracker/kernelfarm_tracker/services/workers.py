@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 ACKNOWLEDGE_S = 2.0
 _TOKEN_ROLES = {BUILDER: TokenRole.BUILDER, DEVICE_SERVER: TokenRole.DEVICE}
 _NAME = re.compile(r"[\w.-]{1,255}")
+# The names of models, drivers and compilers are parts of keys, whose size PostgreSQL bounds.
+_LONGEST_KEY_BYTES = 600
 
 
 class WorkerService(worker_pb2_grpc.WorkersServicer):
@@ -46,7 +48,7 @@ class WorkerService(worker_pb2_grpc.WorkersServicer):
         except ValueError as error:
             raise _malformed("hello", error, caller) from None
         with self._engine.connected(events.WorkerJoined(info, frozenset(first.hello.held))) as mailbox:
-            log.info("the %s %s connected", info.role, info.name)
+            log.info("the %s %s connected", info.role, info.name, extra={"worker": info.name})
             listening = asyncio.create_task(self._listen(info, caller, first, reports))
             listening.add_done_callback(lambda _: mailbox.put(Dismiss(info.instance)))
             try:
@@ -57,7 +59,7 @@ class WorkerService(worker_pb2_grpc.WorkersServicer):
                 listening.cancel()
                 if caller.cut_off:
                     self._engine.apply(events.WorkerLeft(info.instance))
-                log.info("the %s %s disconnected", info.role, info.name)
+                log.info("the %s %s disconnected", info.role, info.name, extra={"worker": info.name})
         failure = listening.exception() if listening.done() and not listening.cancelled() else None
         if isinstance(failure, ValueError):
             raise _malformed("report", failure, caller)
@@ -94,7 +96,9 @@ def _read_info(message: worker_pb2.WorkerInfo, caller: Caller) -> WorkerInfo:
     info = wire.decode(WorkerInfo, message)
     if not (info.instance and _NAME.fullmatch(info.name) and info.role in _TOKEN_ROLES):
         raise ValueError("it needs an instance, a name and a role")
+    _require_short(*(each.compiler for each in info.toolchains))
     for offer in info.offers:
+        _require_short(offer.device.name, offer.device.driver)
         if Target.parse(offer.device.target).backend != offer.device.backend:
             raise ValueError(f"the target of {offer.device.id} is not one for {offer.device.backend}")
         if not 0 < len(offer.units) == len(set(offer.units)):
@@ -112,7 +116,14 @@ def _read_info(message: worker_pb2.WorkerInfo, caller: Caller) -> WorkerInfo:
 def _read_outcome(message: worker_pb2.Outcome) -> Outcome:
     if not all(DIGEST.fullmatch(artifact.digest) for artifact in message.product.artifacts):
         raise ValueError("an artifact has a malformed digest")
+    _require_short(message.product.compiler)
     return wire.decode(Outcome, message)
+
+
+def _require_short(*names: str) -> None:
+    for name in names:
+        if len(name.encode()) > _LONGEST_KEY_BYTES:
+            raise ValueError(f"the name '{name[:40]}...' has over {_LONGEST_KEY_BYTES} bytes")
 
 
 def _encode(orders: Sequence[Order]) -> worker_pb2.Orders:

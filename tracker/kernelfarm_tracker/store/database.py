@@ -1,5 +1,7 @@
 """Opens the database, and brings its schema up to date."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,30 @@ from kernelfarm_tracker.store.tables import REVISION, metadata
 MIGRATIONS = Path(__file__).with_name("migrations")
 # Alembic's own record.
 _VERSION = sa.Table("alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True))
+# The key of an advisory lock, in PostgreSQL.
+_SETTING_UP = int.from_bytes(b"kfarm")
 
 
-def open_sqlite(path: Path) -> sa.Connection:
+def is_outage(error: sa.exc.DBAPIError) -> bool:
+    """Whether waiting may mend it: a lost connection, a full disk, or a primary that has become read-only."""
+    return isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError | sa.exc.InternalError)
+
+
+def cause_of(error: sa.exc.DBAPIError) -> str:
+    """Later lines may quote a row."""
+    return str(error.orig).partition("\n")[0].rstrip(".")
+
+
+@contextlib.contextmanager
+def alone(connection: sa.Connection) -> Iterator[None]:
+    """A transaction for setting the database up, which replicas that start together take in turn."""
+    with connection.begin():
+        if connection.dialect.name == "postgresql":
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SETTING_UP)))
+        yield
+
+
+def open_sqlite(path: Path, *, migrating: bool = True) -> sa.Connection:
     engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), poolclass=sa.NullPool)
 
     @sa.event.listens_for(engine, "connect")
@@ -30,25 +53,32 @@ def open_sqlite(path: Path) -> sa.Connection:
 
     try:
         connection = engine.connect()
-        with connection.begin():
-            _migrate(connection, str(path))
+        if migrating:
+            with connection.begin():
+                migrate(connection, str(path))
     except sa.exc.DBAPIError as error:
         raise FarmError(f"{path} can't be opened: {error.orig}.") from None
     return connection
 
 
-def _migrate(connection: sa.Connection, name: str) -> None:
+def revision_of(connection: sa.Connection) -> str | None:
+    """Return None for a database that no tracker has used."""
+    return (connection.scalar(sa.select(_VERSION)) or "") if sa.inspect(connection).has_table(_VERSION.name) else None
+
+
+def migrate(connection: sa.Connection, name: str, *, unless_it_has: str | None = None) -> None:
     """Alembic is loaded only to change an old store, since it would slow every start of a private farm."""
-    if not sa.inspect(connection).has_table(_VERSION.name):
+    if (found := revision_of(connection)) is None:
         metadata.create_all(connection, checkfirst=False)
         _VERSION.create(connection)
         connection.execute(_VERSION.insert().values(version_num=REVISION))
         return
-    found = connection.scalar(sa.select(_VERSION)) or ""
     if found == REVISION:
         return
     if found > REVISION:
         raise FarmError(f"{name} has format {found}, and this release reads up to {REVISION}. Upgrade kernelfarm.")
+    if unless_it_has and sa.inspect(connection).has_table(unless_it_has):
+        return
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})

@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -19,20 +19,52 @@ from kernelfarm.model.tasks import Product
 from kernelfarm.model.validation import DIGEST
 from kernelfarm.transport import wire
 from kernelfarm_tracker.scheduler.records import Binding, Ceiling, JobRecord, LeaseRecord, Owner
-from kernelfarm_tracker.store.tables import baselines, builds, ceilings, drains, jobs, name_key, quotas, runs, tokens
+from kernelfarm_tracker.store.tables import (
+    baselines,
+    blobs,
+    builds,
+    ceilings,
+    drains,
+    jobs,
+    leadership,
+    name_key,
+    quotas,
+    runs,
+    tokens,
+)
 
 # Built once: making a statement costs more than running it.
-_INSERT = {table: table.insert() for table in (runs, jobs, builds, ceilings, tokens, quotas, baselines, drains)}
+_INSERT = {table: table.insert() for table in (runs, jobs, builds, ceilings, tokens, quotas, baselines, drains, blobs)}
 _DELETE = {
     table: table.delete().where(*(column == sa.bindparam(column.name) for column in table.primary_key))
     for table in _INSERT
 }
 _UPDATE_JOB = jobs.update().where(*(column == sa.bindparam(f"its_{column.name}") for column in jobs.primary_key))
 _DELETE_EVICTED = builds.delete().where(builds.c.binary == sa.bindparam("digest"))
+_END_RUN = runs.update().where(runs.c.id == sa.bindparam("run"))
+_EXPIRE = [column.table.delete().where(column == sa.bindparam("expired")) for column in (jobs.c.run, runs.c.id)]
+_HOLD_EPOCH = (
+    sa.select(leadership.c.epoch)
+    .where(leadership.c.epoch == sa.bindparam("epoch"))
+    .with_for_update(read=True, key_share=True)
+)
+_RUNS_PER_BATCH = 200
 _RUN = sa.select(runs).where(runs.c.id == sa.bindparam("run"))
 # Labels are inside each run's context, so a search for them reads that many.
 _MOST_SEARCHED = 10_000
 _PRODUCTS = sa.select(builds).where(builds.c.key == sa.bindparam("key")).order_by(builds.c.created.desc())
+
+
+class DeposedError(Exception):
+    """Another tracker has begun a later epoch. Nothing was written."""
+
+
+class BlobRecord(NamedTuple):
+    digest: str
+    # Of its object.
+    name: str
+    size_bytes: int
+    used: float
 
 
 @dataclass(frozen=True)
@@ -68,13 +100,16 @@ class Changes:
     changed_jobs: dict[str, JobRecord] = field(default_factory=dict)
     builds: dict[tuple[str, str], Product] = field(default_factory=dict)
     ceilings: dict[tuple[str, ...], Ceiling] = field(default_factory=dict)
-    # By the digest of its secret.
-    tokens: dict[str, Token] = field(default_factory=dict)
+    # By the digest of its secret. Here and below, None deletes one.
+    tokens: dict[str, Token | None] = field(default_factory=dict)
     quotas: dict[str, Quota] = field(default_factory=dict)
     evicted: list[str] = field(default_factory=list)
-    # None deletes one.
     baselines: dict[str, Baseline | None] = field(default_factory=dict)
     drains: dict[str, bool] = field(default_factory=dict)
+    blobs: dict[str, BlobRecord | None] = field(default_factory=dict)
+    # Runs: when each ended, and those to delete.
+    ended: dict[str, float] = field(default_factory=dict)
+    expired: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return any(getattr(self, name) for name in self.__slots__)
@@ -91,8 +126,16 @@ class Unfinished:
 
 
 class Store:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sa.Connection, epoch: int | None = None) -> None:
+        """With an epoch, it writes only while that is the latest."""
+        self._connection, self._epoch = connection, epoch
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        with self._connection.begin():
+            if self._epoch is not None and not self._connection.scalar(_HOLD_EPOCH, {"epoch": self._epoch}):
+                raise DeposedError
+            yield
 
     def close(self) -> None:
         self._connection.close()
@@ -106,7 +149,6 @@ class Store:
         replaced: dict[sa.Table, list[dict[str, Any]]] = {
             builds: [_build_row(key, product) for (key, _), product in changes.builds.items()],
             ceilings: [{**each._asdict(), "probe": each.probe.value} for each in changes.ceilings.values()],
-            tokens: [{"digest": digest, "token": wire.to_bytes(token)} for digest, token in changes.tokens.items()],
             quotas: [{"user": user, "quota": wire.to_bytes(quota)} for user, quota in changes.quotas.items()],
         }
         writes: list[tuple[sa.Executable, list[dict[str, Any]]]] = [
@@ -119,8 +161,14 @@ class Store:
             (_INSERT[baselines], [_baseline_row(each) for each in changes.baselines.values() if each]),
             (_DELETE[drains], [{"name": name} for name in changes.drains]),
             (_INSERT[drains], [{"name": name} for name, drained in changes.drains.items() if drained]),
+            (_DELETE[tokens], [{"digest": digest} for digest in changes.tokens]),
+            (_INSERT[tokens], [{"digest": at, "token": wire.to_bytes(it)} for at, it in changes.tokens.items() if it]),
+            (_DELETE[blobs], [{"digest": digest} for digest in changes.blobs]),
+            (_INSERT[blobs], [each._asdict() for each in changes.blobs.values() if each]),
+            (_END_RUN, [{"run": run, "ended": when} for run, when in changes.ended.items()]),
+            *((statement, [{"expired": run} for run in changes.expired]) for statement in _EXPIRE),
         ]
-        with self._connection.begin():
+        with self.writing():
             for statement, rows in writes:
                 if rows:
                     self._connection.execute(statement, rows)
@@ -144,6 +192,21 @@ class Store:
 
     def quotas(self) -> list[Quota]:
         return [wire.from_bytes(Quota, row.quota) for row in self._read(sa.select(quotas))]
+
+    def blobs(self) -> list[BlobRecord]:
+        return [BlobRecord(*row) for row in self._read(sa.select(blobs))]
+
+    def old_runs(self, before: float, kept: Collection[str], most_jobs: int) -> list[str]:
+        """Return the first few that ended before then: one, or as many as have that many jobs."""
+        query = sa.select(runs.c.id).where(runs.c.ended < before).order_by(runs.c.ended)
+        chosen, count = list[str](), 0
+        for (run,) in self._read(query.limit(_RUNS_PER_BATCH + len(kept))):
+            if run not in kept:
+                count += self._read(sa.select(sa.func.count()).where(jobs.c.run == run))[0][0]
+                if chosen and count > most_jobs:
+                    break
+                chosen.append(run)
+        return chosen
 
     def drained(self) -> frozenset[str]:
         return frozenset(row.name for row in self._read(sa.select(drains)))

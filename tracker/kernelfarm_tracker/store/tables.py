@@ -4,7 +4,7 @@ import hashlib
 
 import sqlalchemy as sa
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = sa.MetaData()
 
@@ -17,7 +17,7 @@ def name_key(name: str) -> str:
 runs = sa.Table(
     "runs",
     metadata,
-    sa.Column("sequence", sa.Integer, primary_key=True),
+    sa.Column("sequence", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
     sa.Column("id", sa.String, nullable=False, unique=True),
     sa.Column("title", sa.String, nullable=False),
     sa.Column("submitted", sa.Double, nullable=False),
@@ -28,6 +28,7 @@ runs = sa.Table(
     sa.Column("priority", sa.Integer, nullable=False, server_default="0"),
     sa.Column("kind", sa.String, nullable=False, server_default="run"),
     sa.Column("context", sa.LargeBinary),
+    sa.Column("ended", sa.Double, index=True),  # null while it has unfinished jobs
 )
 
 # Binary columns hold the protocol's messages, which stay readable because the protocol only grows.
@@ -90,3 +91,42 @@ baselines = sa.Table(
 )
 
 drains = sa.Table("drains", metadata, sa.Column("name", sa.String, primary_key=True))
+
+# The tables below are about where a farm runs, and not what it holds, so a backup leaves them out.
+_OF_THE_SITE = {"of_the_site": True}
+
+# One row. See replicas/election.py. Replicas of two releases may share this table and the next, so neither can change.
+leadership = sa.Table(
+    "leadership",
+    metadata,
+    sa.Column("epoch", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("holder", sa.String, nullable=False),
+    sa.Column("session", sa.Integer, nullable=False),
+    sa.Column("expires", sa.Double, nullable=False),
+    sa.Column("first_fence", sa.BigInteger, nullable=False),
+    info=_OF_THE_SITE,
+)
+
+facts = sa.Table(
+    "facts",
+    metadata,
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("value", sa.String, nullable=False),
+    info=_OF_THE_SITE,
+)
+
+# Empty where blobs are plain files in --data.
+blobs = sa.Table(
+    "blobs",
+    metadata,
+    sa.Column("digest", sa.String, primary_key=True),
+    sa.Column("name", sa.String, nullable=False),
+    sa.Column("size_bytes", sa.BigInteger, nullable=False),
+    sa.Column("used", sa.Double, nullable=False),
+    info=_OF_THE_SITE,
+)
+
+
+def contents() -> list[sa.Table]:
+    """What a backup holds, each after those that it refers to."""
+    return [table for table in metadata.sorted_tables if table.info != _OF_THE_SITE]

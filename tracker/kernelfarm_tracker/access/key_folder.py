@@ -1,0 +1,43 @@
+"""A folder with a CA and the first tokens, which replicas share and never write to."""
+
+import os
+import re
+from pathlib import Path
+
+from kernelfarm.model.access import Token, TokenRole
+from kernelfarm.model.errors import UsageError
+from kernelfarm.transport.logins import read_text
+from kernelfarm.transport.private_files import write_private
+from kernelfarm_tracker.access.certificates import CA, CA_KEY, make_ca
+from kernelfarm_tracker.access.keyring import id_of, new_token
+
+TOKEN_FILES = {role: f"{role}.token" for role in (TokenRole.ADMIN, TokenRole.DEVICE, TokenRole.BUILDER)}
+FILES = (CA, CA_KEY, *TOKEN_FILES.values())
+# Any secret manager may make one. Only its SHA-256 protects it, so it has to be long.
+_SECRET = re.compile(r"[!-~]{32,512}")
+
+
+def write_keys(folder: Path) -> None:
+    if taken := [name for name in FILES if os.path.lexists(folder / name)]:
+        raise UsageError(f"{folder} already has {', '.join(taken)}, and keys are never overwritten. Name a new folder.")
+    for role, name in TOKEN_FILES.items():
+        write_private(folder / name, new_token(role)[1].encode())  # no newline, which a variable would keep
+    make_ca(folder)
+
+
+def read_tokens(folder: Path) -> dict[str, Token]:
+    """Return them by their secrets. Every replica gives one the same id."""
+    if not any(os.path.exists(folder / name) for name in FILES):  # noqa: PTH110 (Path's raises if it can't look)
+        raise UsageError(f"--keys {folder} has no keys that can be read. `kfarm keys {folder}` makes them.")
+    tokens: dict[str, Token] = {}
+    for role, name in TOKEN_FILES.items():
+        if not os.path.lexists(path := folder / name):
+            continue
+        if not _SECRET.fullmatch(secret := read_text(path).strip()):
+            raise UsageError(
+                f"{path} must hold one token of 32 to 512 characters with no spaces, as `kfarm keys` makes."
+            )
+        if secret in tokens:
+            raise UsageError(f"{path} has the same token as {TOKEN_FILES[tokens[secret].role]}. Each needs its own.")
+        tokens[secret] = Token(id_of(secret), role, role.value, path.stat().st_mtime)
+    return tokens

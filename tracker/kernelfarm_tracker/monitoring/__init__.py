@@ -1,0 +1,1 @@
+"""What operators see of a running tracker: metrics, probes, health and logs."""

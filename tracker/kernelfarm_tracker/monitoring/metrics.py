@@ -1,0 +1,158 @@
+"""The Prometheus metrics. Every label takes its values from a short list that no user can add to."""
+
+import asyncio
+import collections
+import contextlib
+import functools
+import itertools
+import operator
+import time
+from collections.abc import Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    GCCollector,
+    Histogram,
+    Info,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+
+from kernelfarm.model.device import DeviceState
+from kernelfarm.model.job import Job
+from kernelfarm.model.languages import BACKENDS
+from kernelfarm.model.overview import Stage
+from kernelfarm.model.result import Result, Status
+from kernelfarm.model.tasks import BUILDER, DEVICE_SERVER
+from kernelfarm.version import __version__
+from kernelfarm_tracker.engine import Engine
+from kernelfarm_tracker.scheduler import views
+from kernelfarm_tracker.scheduler.core import Scheduler
+from kernelfarm_tracker.scheduler.records import JobRecord
+
+# The back end of a job that could still take several, or needs no device.
+ANY = "any"
+_WAIT_BUCKETS_S = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
+_COMMIT_BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
+# A count of the queue gives way to the farm's work this often.
+_JOBS_PER_TURN = 5000
+_FRESH_FOR_S = 0.5
+
+
+class Metrics:
+    """They last as long as the process. `engine` is set while it leads."""
+
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.engine: Engine | None = None
+        self._registry = kept = CollectorRegistry()
+        self._looking, self._looked = asyncio.Lock(), (0.0, False)
+        ProcessCollector(registry=kept)
+        GCCollector(registry=kept)
+        Info("kfarm_release", "The tracker's release.", registry=kept).info({"version": __version__})
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(f"kfarm_{name}", meaning, labels, registry=kept)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"kfarm_{name}", meaning, labels, registry=kept)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"kfarm_{name}", meaning, labels, registry=kept, buckets=buckets)
+
+        gauge("leader", "1 on the active tracker.").set_function(lambda: self.engine is not None)
+        gauge("blob_bytes", "Bytes that count towards the limit store_bytes.").set_function(
+            lambda: self.engine.blobs.total_bytes if self.engine else 0
+        )
+        self._queue = gauge("queue_jobs", "Unfinished jobs.", "stage", "backend")
+        self._devices = gauge("devices", "Devices of the connected servers.", "backend", "state")
+        self._workers = gauge("workers", "Connected workers.", "role")
+        self._busy = counter("device_busy_seconds", "Time for which jobs that have ended held a device.", "backend")
+        self._jobs = counter("jobs", "Jobs that have ended.", "status")
+        self._hits = counter("build_cache_hits", "Jobs that have ended, and caused no build.")
+        self._misses = counter("build_cache_misses", "Jobs that have ended, and caused a build.")
+        self.retries = counter("job_retries", "Leases that ended with their job back in the queue.")
+        self._terms = counter("leader_terms", "Times that this process has become the leader.")
+        self._wait = histogram("queue_wait_seconds", "From submission to the first lease.", _WAIT_BUCKETS_S, "backend")
+        self._commits = histogram("commit_seconds", "The time of one group commit.", _COMMIT_BUCKETS_S)
+        # A series that first appears above 0 has no rate.
+        for status in Status:
+            self._jobs.labels(status.value)
+        for backend in BACKENDS:
+            self._busy.labels(backend)
+            self._wait.labels(backend)
+
+    @contextlib.contextmanager
+    def leading(self, engine: Engine) -> Iterator[None]:
+        self.engine, engine.journal.on_commit = engine, self._commits.observe
+        self._terms.inc()
+        try:
+            yield
+        finally:
+            self.engine = None
+
+    def count_wait(self, record: JobRecord, seconds: float) -> None:
+        self._wait.labels(_known(record.binding.backend if record.binding else ANY)).observe(seconds)
+
+    def count_result(self, result: Result) -> None:
+        self._jobs.labels(result.status.value).inc()
+        if result.build:
+            (self._hits if result.build.cached else self._misses).inc()
+        if result.lease and result.device and 0 < (held_s := result.lease.end - result.lease.start) < float("inf"):
+            self._busy.labels(_known(result.device.backend)).inc(held_s)
+
+    async def render(self) -> bytes:
+        """Anyone may scrape, so those who come together share one look at the scheduler."""
+        async with self._looking:
+            when, was_leading = self._looked
+            if time.monotonic() > when + _FRESH_FOR_S or was_leading != bool(self.engine):
+                engine = self.engine
+                await self._look_at(engine.scheduler if engine else None)
+                self._looked = time.monotonic(), bool(engine)
+        return generate_latest(self._registry)
+
+    async def _look_at(self, scheduler: Scheduler | None) -> None:
+        jobs = await _count_jobs(scheduler) if scheduler else collections.Counter()
+        devices = collections.Counter(
+            (each.backend, each.state) for each in (views.devices(scheduler) if scheduler else ())
+        )
+        workers = scheduler.registry.workers.values() if scheduler else ()
+        roles = collections.Counter(worker.info.role for worker in workers if worker.connected)
+        for stage, backend in itertools.product(Stage, (*BACKENDS, ANY)):
+            self._queue.labels(stage.value, backend).set(jobs[stage, backend])
+        for backend, state in itertools.product(BACKENDS, DeviceState):
+            self._devices.labels(backend, state.value).set(devices[backend, state])
+        for role in (BUILDER, DEVICE_SERVER):
+            self._workers.labels(role).set(roles[role])
+
+
+async def _count_jobs(scheduler: Scheduler) -> collections.Counter[tuple[Stage, str]]:
+    states = list(itertools.chain.from_iterable(run.unfinished.values() for run in scheduler.jobs.runs.values()))
+    counts = collections.Counter[tuple[Stage, str]]()
+    for start in range(0, len(states), _JOBS_PER_TURN):
+        some = states[start : start + _JOBS_PER_TURN]
+        for (stage, binding), count in collections.Counter(map(operator.attrgetter("stage", "binding"), some)).items():
+            if binding:
+                counts[stage, _known(binding.backend)] += count
+        counts.update((state.stage, _wanted_by(state.job)) for state in some if state.stage and not state.binding)
+        await asyncio.sleep(0)
+    return counts
+
+
+def _wanted_by(job: Job) -> str:
+    """So that a pool can grow from nothing for the jobs that wait for it."""
+    if len(job.programs) == 1:
+        return _known(job.programs[0].backend)
+    return _named_in(job.placement.selector)
+
+
+@functools.lru_cache(1024)
+def _named_in(selector: str) -> str:
+    return next((term for each in selector.lower().split(",") if (term := each.strip()) in BACKENDS), ANY)
+
+
+def _known(backend: str) -> str:
+    return backend if backend in BACKENDS else ANY

@@ -1,0 +1,87 @@
+"""What every tracker of one database must have in common: the blob store, and the CA."""
+
+import contextlib
+import json
+import secrets
+
+import sqlalchemy as sa
+
+from kernelfarm.model.errors import FarmError
+from kernelfarm_tracker.access.door import Trust
+from kernelfarm_tracker.objects.interface import MARKER, ObjectsAwayError, ObjectStore
+from kernelfarm_tracker.store.database import alone
+from kernelfarm_tracker.store.tables import facts, runs
+
+_FARM, _BLOBS, _TRUST = "farm", "blobs", "trust"
+_MOVE = "`kfarm backup` and `kfarm restore` move a farm."
+
+
+def blobs_url(connection: sa.Connection) -> str | None:
+    """Return where the farm's objects were when it last started, if it has any."""
+    return _read(connection, _BLOBS)
+
+
+def agree_on_blobs(connection: sa.Connection, objects: ObjectStore | None) -> None:
+    """The first tracker marks the store with the farm's id. None stands for the folder in --data."""
+    with alone(connection):
+        known = blobs_url(connection)
+        if objects is None:
+            if known:
+                raise FarmError(f"this farm's blobs are in {known}. Pass that as --blobs. {_MOVE}")
+            return
+        if not known and connection.scalar(sa.select(runs.c.id).limit(1)):
+            raise FarmError(f"this farm's blobs are in its --data, and --blobs would leave them behind. {_MOVE}")
+        if not _read(connection, _FARM):  # committed by itself, so that a crash can't leave a stranger's marker
+            _write(connection, _FARM, secrets.token_hex(16))
+    with alone(connection):
+        try:
+            if not require_own_blobs(connection, objects):
+                objects.put(MARKER, f"{_read(connection, _FARM)}\n".encode())
+        except OSError as error:
+            raise ObjectsAwayError(f"{objects} can't be used: {error.strerror}", refused=True) from None
+        _write(connection, _BLOBS, str(objects))
+
+
+def require_own_blobs(connection: sa.Connection, objects: ObjectStore) -> bool:
+    """Return False if the farm has no store yet, and this one has no farm."""
+    farm, known, marker = _read(connection, _FARM), blobs_url(connection), None
+    with contextlib.suppress(FileNotFoundError), contextlib.closing(objects.open(MARKER)) as file:
+        marker = file.read(100).decode(errors="replace").strip()
+    if marker and marker == farm:
+        return True
+    if known:
+        raise FarmError(
+            f"{objects} is not this farm's blob store, which was last at {known}. Every replica needs the same "
+            f"--blobs. If that store is lost for good, put a file {MARKER} that holds {farm} in an empty one."
+        )
+    if marker:
+        raise FarmError(
+            f"{objects} has another farm's blobs, which this one would delete. Use another prefix or folder."
+        )
+    return False
+
+
+def agree_on_trust(connection: sa.Connection, trust: Trust, *, reset: bool) -> None:
+    """A tracker whose CA the farm knows may tell it of the next one, or have it forget the last."""
+    with alone(connection):
+        if not reset:
+            require_trusted(connection, trust)
+        _write(connection, _TRUST, json.dumps(sorted(trust.named)))
+
+
+def require_trusted(connection: sa.Connection, trust: Trust) -> None:
+    if (known := json.loads(_read(connection, _TRUST) or "[]")) and trust.signers.isdisjoint(known):
+        raise FarmError(
+            f"this tracker has {' and '.join(sorted(trust.signers))}, but the farm has {' and '.join(known)}. "
+            "Give every replica the same --keys. To change the CA with no overlap, start one replica with --reset-ca."
+        )
+
+
+def _read(connection: sa.Connection, name: str) -> str | None:
+    value: str | None = connection.scalar(sa.select(facts.c.value).where(facts.c.name == name))
+    return value
+
+
+def _write(connection: sa.Connection, name: str, value: str) -> None:
+    connection.execute(facts.delete().where(facts.c.name == name))
+    connection.execute(facts.insert().values(name=name, value=value))

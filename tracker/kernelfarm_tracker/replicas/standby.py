@@ -1,0 +1,29 @@
+"""The server of a replica that doesn't lead. It sends every caller on, and reads no request."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from kernelfarm.transport.channels import SERVER_OPTIONS
+from kernelfarm.transport.metadata import STANDBY
+from kernelfarm_tracker.access.door import Entrance
+from kernelfarm_tracker.access.guard import is_open_to_all, refusing
+from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.monitoring.health import add_health
+
+
+class _Usher(grpc.aio.ServerInterceptor):
+    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
+        if is_open_to_all(handler_call_details.method):
+            return await continuation(handler_call_details)
+        return refusing(RefusalError(grpc.StatusCode.UNAVAILABLE, STANDBY))
+
+
+async def stand_by(entrance: Entrance) -> None:
+    """It serves until the entrance is opened to another server, or closed."""
+    server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[_Usher()])
+    await add_health(server, serving=False)
+    await entrance.open(server)
+    await server.start()
+    entrance.announce()
