@@ -80,12 +80,23 @@ def find_steps(seconds: Sequence[float]) -> list[Step]:
     sigma = max(_SIGMA_PER_DIFFERENCE * statistics.median(differences), _LEAST_SIGMA)
     bounds = [0, *_segment(_without_outliers(logs, sigma), _PENALTY * sigma**2 * math.log(len(logs)))]
     while True:
-        levels = [statistics.median(logs[start:end]) for start, end in itertools.pairwise(bounds)]
-        jumps = [after - before for before, after in itertools.pairwise(levels)]
+        levels = [logs[start:end] for start, end in itertools.pairwise(bounds)]
+        jumps = [_jump(before, after) for before, after in itertools.pairwise(levels)]
         least = min(jumps, key=abs, default=math.inf)
         if abs(least) > math.log1p(DEFAULT_MARGIN):
             return [Step(index, math.exp(jump)) for index, jump in zip(bounds[1:-1], jumps, strict=True)]
         del bounds[1 + jumps.index(least)]
+
+
+def _jump(before: list[float], after: list[float]) -> float:
+    """Return 0 unless each level is held for long enough on end, which a cluster of outliers is not."""
+    old, new = statistics.median(before), statistics.median(after)
+
+    def is_held(level: list[float], own: float, other: float) -> bool:
+        stretches = itertools.groupby(level, lambda each: abs(each - own) < abs(each - other))
+        return any(is_near and len(list(stretch)) >= SHORTEST_LEVEL for is_near, stretch in stretches)
+
+    return new - old if is_held(before, old, new) and is_held(after, new, old) else 0.0
 
 
 def _without_outliers(logs: list[float], sigma: float) -> list[float]:

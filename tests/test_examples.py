@@ -17,7 +17,7 @@ AWKWARD_SIZES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "examples").iterdir()))
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in ROOT.glob("examples/*/*.toml")))
 def test_an_example_is_right_at_awkward_sizes(farm, backend, name):
     for result in farm.run(ROOT / "examples" / name, on=backend, sizes=AWKWARD_SIZES[name], samples=1, warmup=0):
         assert_passes(result)

@@ -17,6 +17,7 @@ from kernelfarm.cli import (
     inspecting,
     running,
     starter,
+    tune,
 )
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.version import __version__
@@ -31,6 +32,7 @@ COMMANDS = (
     comparing.compare,
     comparing.regress,
     history.history,
+    tune.tune,
     catalog.ops,
     inspecting.devices,
     inspecting.status,

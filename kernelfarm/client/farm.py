@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -28,6 +28,7 @@ from kernelfarm.v1 import farm_pb2
 
 if TYPE_CHECKING:
     from kernelfarm.client.comparing import Comparer
+    from kernelfarm.client.tuning.outcome import Tuning
     from kernelfarm.history import Series
     from kernelfarm.manifest.benchmark import Benchmark
 
@@ -134,6 +135,32 @@ class Farm:
 
     def submit_regress(self, benchmarks: Side, baseline: str, **options: Any) -> Run:
         return self._comparer(**options).regress(benchmarks, baseline)
+
+    def tune(
+        self,
+        benchmark: "Benchmark | PathLike",
+        *,
+        strategy: str | None = None,
+        trials: int | None = None,
+        budget: float | None = None,
+        resume: bool | None = None,
+        margin: float | None = None,
+        sizes: Mapping[str, object] | None = None,
+        defines: Mapping[str, object] | None = None,
+        labels: Labels = None,
+        on_trial: Callable[["Tuning"], None] | None = None,
+        **options: Any,
+    ) -> list["Tuning"]:
+        """Search the defines, once for each set of sizes and each device. The options are those of `kfarm tune`.
+
+        `on_trial` is called after each trial, in that search's thread.
+        """
+        from kernelfarm.client.pairing import Rules
+        from kernelfarm.client.tuning.tuner import Effort, Tuner
+
+        effort, rules, overrides = Effort(strategy, trials, budget, resume), Rules(margin), Overrides.of(options)
+        tuner = Tuner(self._connection, self._submitter, benchmark, sizes or {}, defines or {}, effort, overrides)
+        return tuner.run(self.devices, rules, labels, on_trial or (lambda _: None))
 
     def history(
         self, name: str, *, runs: int = 200, branch: str | None = None, labels: Labels = None, until: str | None = None

@@ -1,13 +1,12 @@
 """op:NAME and suite:NAME, as benchmarks."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kernelfarm.manifest import sweep
-from kernelfarm.manifest.definition import Plan
-from kernelfarm.manifest.problems import KeyedError
+from kernelfarm.manifest.sweep import Grid, Point
 from kernelfarm.model.errors import UsageError, suggest
+from kernelfarm.model.expressions import Expression
 from kernelfarm.model.job import DEFAULT_TIMEOUT_S, DefineValue, Job, Policy
 from kernelfarm.operators.catalog import OPERATORS, SUITES, Operator
 from kernelfarm.operators.contract import MOST_ELEMENTS
@@ -19,37 +18,43 @@ class OperatorDefinition:
         self._operator = operator
         self.name, self.origin = operator.name, f"op:{operator.name}"
         self.root = Path.cwd()
+        self.where: Sequence[Expression] = ()
         self.size_names, self.define_names = list(operator.sizes), list(operator.defines)
 
-    def plan(
-        self, sizes: Mapping[str, tuple[int, ...]], defines: Mapping[str, tuple[DefineValue, ...]], seed: int
-    ) -> Plan:
+    def grids(self, sizes: Mapping[str, tuple[int, ...]], defines: Mapping[str, tuple[DefineValue, ...]]) -> list[Grid]:
         defaults = {name: () if value is None else (value,) for name, value in self._operator.sizes.items()}
         by_size = {name: values for name, default in defaults.items() if (values := sizes.get(name, default))}
-        by_define = {name: defines[name] for name in self.define_names if name in defines}
-        plan = Plan()
-        try:
-            points = sweep.cross([(None, by_size, by_define)])
-            swept = sweep.swept_defines(points)
-            plan.jobs += [self._job(point, swept, seed, plan) for point in points]
-        except (KeyedError, ValueError) as error:
-            raise UsageError(f"{self.origin}: {error}") from None
-        return plan
+        return [(None, by_size, {name: defines[name] for name in self.define_names if name in defines})]
 
-    def _job(self, point: sweep.Point, swept: set[str], seed: int, plan: Plan) -> Job:
+    def planner(self, seed: int) -> "OperatorPlanner":
+        return OperatorPlanner(self._operator, seed)
+
+
+class OperatorPlanner:
+    def __init__(self, operator: Operator, seed: int) -> None:
+        self._operator, self._seed = operator, seed
+        self.blobs: dict[str, Path | bytes] = {}
+
+    def job(self, point: Point, swept: set[str], *, one_of_many: bool = True) -> Job:
+        try:
+            return self._job(point, swept)
+        except ValueError as error:
+            raise UsageError(f"op:{self._operator.name}: {error}") from None
+
+    def _job(self, point: Point, swept: set[str]) -> Job:
         for name, value in point.values.items():
             least = int(name in point.defines)
             if type(value) is not int or not least <= value <= MOST_ELEMENTS:
                 raise ValueError(f"{name} must be a whole number from {least} to {MOST_ELEMENTS}, not {value!r}.")
         draft = Draft()
         self._operator.plan(draft, **point.sizes)
-        plan.blobs |= draft.blobs
+        self.blobs |= draft.blobs
         return dataclasses.replace(
-            draft.job(self.name),
+            draft.job(self._operator.name),
             sizes=point.sizes,
             defines=point.defines,
             swept=tuple(name for name in point.defines if name in swept),
-            policy=Policy(timeout_s=draft.timeout_s or DEFAULT_TIMEOUT_S, seed=seed),
+            policy=Policy(timeout_s=draft.timeout_s or DEFAULT_TIMEOUT_S, seed=self._seed),
         )
 
 

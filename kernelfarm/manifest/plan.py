@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from kernelfarm.manifest import values
+from kernelfarm.manifest import sweep, values
 from kernelfarm.manifest.benchmark import Benchmark
 from kernelfarm.manifest.definition import Plan
+from kernelfarm.manifest.problems import in_manifest
 from kernelfarm.model.errors import UsageError, suggest
 from kernelfarm.model.job import DefineValue, Job
 
@@ -44,12 +45,14 @@ def read_sweep(
     return Sweep(_read_overrides(sizes, "-s", values.size), _read_overrides(defines, "-D", values.define))
 
 
-def plan_each(benchmarks: Sequence[Benchmark], sweep: Sweep, seed: int) -> Plan:
+def plan_each(benchmarks: Sequence[Benchmark], overrides: Sweep, seed: int) -> Plan:
     plan = Plan()
-    for benchmark in benchmarks:
-        own = benchmark._definition.plan(*sweep, seed)
-        plan.jobs += own.jobs
-        plan.blobs |= own.blobs
+    for definition in (benchmark._definition for benchmark in benchmarks):
+        with in_manifest(definition.origin):
+            points = sweep.cross(definition.grids(*overrides), definition.where)
+        planner, swept = definition.planner(seed), sweep.swept_defines(points)
+        plan.jobs += [planner.job(point, swept, one_of_many=len(points) > 1) for point in points]
+        plan.blobs |= planner.blobs
         values.require_few_enough(len(plan.jobs))
     return plan
 

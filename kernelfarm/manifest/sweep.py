@@ -35,7 +35,7 @@ def cross(grids: Sequence[Grid], where: Sequence[Expression] = ()) -> list[Point
     for name, by_size, by_define in grids:
         for chosen in itertools.product(_combinations(by_size), _combinations(by_define)):
             point = Point(name, *chosen)
-            if _is_allowed(where, point):
+            if is_allowed(where, point):
                 points[repr(point)] = point  # by repr, since 1, 1.0 and True are different macros
     if not points:
         raise KeyedError("where", "no point of the sweep meets the conditions. Loosen them, or add values.")
@@ -52,6 +52,6 @@ def _combinations(lists: Mapping[str, tuple[Any, ...]]) -> list[dict[str, Any]]:
     return [dict(zip(lists, chosen, strict=True)) for chosen in itertools.product(*lists.values())]
 
 
-def _is_allowed(where: Sequence[Expression], point: Point) -> bool:
+def is_allowed(where: Sequence[Expression], point: Point) -> bool:
     with at_key("where"):
         return all(evaluate(condition, point.values) for condition in where)

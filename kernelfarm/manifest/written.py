@@ -1,16 +1,16 @@
 """A user's manifest, as a benchmark."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kernelfarm.manifest import sweep
-from kernelfarm.manifest.definition import Plan
 from kernelfarm.manifest.files import Files
 from kernelfarm.manifest.jobs import JobMaker
 from kernelfarm.manifest.problems import in_manifest
-from kernelfarm.manifest.schema import Case, read_manifest
-from kernelfarm.model.job import DEFAULT_TIMEOUT_S, DefineValue, Policy, describe_point
+from kernelfarm.manifest.schema import Case, Manifest, read_manifest
+from kernelfarm.manifest.sweep import Grid, Point
+from kernelfarm.model.expressions import Expression
+from kernelfarm.model.job import DEFAULT_TIMEOUT_S, DefineValue, Job, Policy, describe_point
 
 T = TypeVar("T")
 
@@ -22,23 +22,28 @@ class ManifestDefinition:
         self.root, self._files = root.resolve(), dict(files)
         self.name, self.origin = manifest.name, origin
         self.size_names, self.define_names = manifest.size_names, manifest.define_names
+        self.where: Sequence[Expression] = manifest.where
 
-    def plan(
-        self, sizes: Mapping[str, tuple[int, ...]], defines: Mapping[str, tuple[DefineValue, ...]], seed: int
-    ) -> Plan:
-        manifest, files = self._manifest, Files(self.root, self._files)
-        grids = [
+    def grids(self, sizes: Mapping[str, tuple[int, ...]], defines: Mapping[str, tuple[DefineValue, ...]]) -> list[Grid]:
+        manifest = self._manifest
+        return [
             (case.name, _merge(manifest.sizes, case.sizes, sizes), _merge(manifest.defines, case.defines, defines))
             for case in manifest.case or [Case()]
         ]
-        with in_manifest(self.origin):
-            points = sweep.cross(grids, manifest.where)
-            maker = JobMaker(manifest, files, Policy(timeout_s=manifest.timeout or DEFAULT_TIMEOUT_S, seed=seed))
-        swept, jobs = sweep.swept_defines(points), []
-        for point in points:
-            with in_manifest(self.origin, f" (at {describe_point(point.values)})" * (len(points) > 1)):
-                jobs.append(maker.job(point, swept))
-        return Plan(jobs, files.blobs)
+
+    def planner(self, seed: int) -> "ManifestPlanner":
+        return ManifestPlanner(self._manifest, self.origin, Files(self.root, self._files), seed)
+
+
+class ManifestPlanner:
+    def __init__(self, manifest: Manifest, origin: str, files: Files, seed: int) -> None:
+        self._origin, self.blobs = origin, files.blobs
+        with in_manifest(origin):
+            self._maker = JobMaker(manifest, files, Policy(timeout_s=manifest.timeout or DEFAULT_TIMEOUT_S, seed=seed))
+
+    def job(self, point: Point, swept: set[str], *, one_of_many: bool = True) -> Job:
+        with in_manifest(self._origin, f" (at {describe_point(point.values)})" * one_of_many):
+            return self._maker.job(point, swept)
 
 
 def _merge(defaults: Mapping[str, T], case: Mapping[str, T], overrides: Mapping[str, T]) -> dict[str, T]:

@@ -5,13 +5,12 @@ is a non-negative supermartingale, and by Ville's inequality reaches 1/p with a 
 """
 
 import bisect
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
-
-from kernelfarm.model.statistics import median
 
 DEFAULT_MARGIN, DEFAULT_ALPHA = 0.02, 0.05
 # The wealth is split among these stakes. High ones win quickly on a clear effect, and low ones survive noise.
@@ -44,16 +43,15 @@ class SignTest:
     @property
     def fewest_replicates(self) -> int:
         """No verdict is possible with fewer."""
-        return next(count for count in itertools.count(1) if self._is_convincing(count, 0))
+        return next(count for count in itertools.count(1) if self._wins_needed(count) <= count)
 
     def judge(self, ratios: Sequence[float]) -> Judgement:
         """Each ratio is one replicate's median of B over its median of A."""
         ordered, count = sorted(ratios), len(ratios)
-        ratio = math.exp(median([math.log(each) for each in ordered]))
-        # The interval is the values that neither one-sided test rejects, so it ends at order statistics.
-        needed = bisect.bisect_left(range(count + 1), True, key=lambda wins: self._is_convincing(wins, count - wins))
-        if needed > count:
+        ratio = math.sqrt(ordered[(count - 1) // 2] * ordered[count // 2])
+        if (needed := self._wins_needed(count)) > count:
             return Judgement(Verdict.INCONCLUSIVE, ratio, ())
+        # The interval is the values that neither one-sided test rejects, so it ends at order statistics.
         low, high, bound = ordered[count - needed], ordered[needed - 1], 1 + self.margin
         if low > bound:
             verdict = Verdict.SLOWER
@@ -63,8 +61,16 @@ class SignTest:
             verdict = Verdict.SAME if low > 1 / bound and high < bound else Verdict.INCONCLUSIVE
         return Judgement(verdict, ratio, (low, high))
 
-    def _is_convincing(self, wins: int, losses: int) -> bool:
-        logs = [wins * math.log1p(stake) + losses * math.log1p(-stake) for stake in _STAKES]
-        most = max(logs)
-        log_wealth = most + math.log(sum(math.exp(each - most) for each in logs) / len(logs))
-        return log_wealth >= math.log(2 * self.family) - math.log(self.alpha)
+    def _wins_needed(self, count: int) -> int:
+        return _wins_to_reach(math.log(2 * self.family) - math.log(self.alpha), count)
+
+
+@functools.lru_cache(maxsize=4096)
+def _wins_to_reach(log_wealth: float, bets: int) -> int:
+    """Return more than `bets` if it is out of reach."""
+
+    def log_wealth_after(wins: int) -> float:
+        logs = [wins * math.log1p(stake) + (bets - wins) * math.log1p(-stake) for stake in _STAKES]
+        return max(logs) + math.log(sum(math.exp(each - max(logs)) for each in logs) / len(logs))
+
+    return bisect.bisect_left(range(bets + 1), log_wealth, key=log_wealth_after)

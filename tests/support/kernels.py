@@ -92,3 +92,34 @@ def run_one(farm, bench, **options):
 
 def assert_passes(result):
     assert (result.status, result.message, result.checked) == ("ok", "", True), f"{result.status}: {result.message}"
+
+
+# y = 2x, after sleeping for US. A sleep is far steadier than work on a busy machine.
+SLEEPER_C = """#include <unistd.h>
+void k(float *y, const float *x, int n) { usleep(US); for (int i = 0; i < n; i++) y[i] = FACTOR * x[i]; }
+"""
+# With a margin this wide, a sleeper that takes twice as long is slower, and its equal is the same.
+WIDE = {"margin": 0.4, "samples": 3, "warmup": 1}
+
+
+def sleeper(us=1000, name="sleeper", factor=2, *, source=SLEEPER_C, defines=None, **keys):
+    return kf.Benchmark(
+        name,
+        files={"k.c": source},
+        defines={"US": us, "FACTOR": factor, **(defines or {})},
+        launch={"source": "k.c", "entry": "k", "args": ["y", "x", "n"]},
+        **{"sizes": {"n": 4}, "args": {"x": VECTOR, "y": {**VECTOR, "expect": "2 * x"}}, **keys},
+    )
+
+
+def write_sleeper(folder, us=1000, name="sleeper", factor=2, top=""):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "sleeper.c").write_text(SLEEPER_C)
+    (folder / f"{name}.toml").write_text(f"""{top}
+        sizes = {{ n = 4 }}
+        defines = {{ US = {us}, FACTOR = {factor} }}
+        args.x = {{ dtype = "float32", shape = ["n"] }}
+        args.y = {{ dtype = "float32", shape = ["n"], expect = "2 * x" }}
+        launch = [{{ source = "sleeper.c", entry = "k", args = ["y", "x", "n"] }}]
+    """)
+    return folder / f"{name}.toml"

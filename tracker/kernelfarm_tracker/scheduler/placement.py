@@ -44,7 +44,7 @@ def explain_no_device(registry: Registry, state: JobState) -> str:
     matching = [device for device in devices if Selector.parse(selector).matches(device)]
     if state.binding and Model(*state.binding) in state.job.placement.required:
         lack = "is absent" if state.binding.backend in state.job.backends else "has no source in this job"
-        problem = f"the required device, {Model(*state.binding)}, {lack}. Name others with --on, or update the baseline"
+        problem = f"the required device, {Model(*state.binding)}, {lack}. To do without it, name others with --on"
     elif state.binding:
         problem = f"the last {state.binding.backend} device of the model '{state.binding.model}' left the farm"
     elif selector and not matching:

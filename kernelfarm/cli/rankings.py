@@ -1,0 +1,97 @@
+"""Searches as tables: the quickest configurations of each, and whether the first really is."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.table import Table
+
+from kernelfarm.cli import terminal
+from kernelfarm.cli.terminal import text
+from kernelfarm.client.tuning.outcome import Tuning, by_speed
+from kernelfarm.model.evidence import Verdict
+from kernelfarm.model.job import describe_point, macro_text
+from kernelfarm.model.wording import change, count, duration, three_digits
+
+_STOPS = {"exhausted": "all that are allowed", "trials": "the limit", "budget": "until the budget ended"}
+
+
+def print_tunings(tunings: Sequence[Tuning], top: int) -> None:
+    console = terminal.console()
+    for tuning in tunings:
+        console.print(text(_heading(tuning), "bold"))
+        if tuning.best:
+            console.print(_ranking(tuning, top), "")
+        if tuning.trials:
+            console.print(text(_tally(tuning)))
+        for failed in {each.status: each for each in reversed(tuning.trials) if not each.ok}.values():
+            example = f"{failed.status}, such as {describe_point(tuning.configuration(failed))}"
+            console.print(text(f"  {example}: {failed.message.strip().partition(chr(10))[0]}", "dim"))
+        if tuning.problem:
+            console.print(text(tuning.problem, "red"))
+        if tuning.best:
+            flags = [
+                f"-D {shlex.quote(f'{name}={macro_text(value)}')}"
+                for name, value in tuning.configuration(tuning.best).items()
+            ]
+            console.print(text(f"best: {' '.join(flags)}", "bold green"), text(_confirmation(tuning)), sep="\n")
+            if not tuning.best.checked:
+                console.print(text("It has no expect, so the best may well be wrong.", "yellow"))
+        console.print()
+
+
+def progress_table(tunings: Sequence[Tuning]) -> Table:
+    rows = Table.grid(padding=(0, 2))
+    for tuning in tunings:
+        leaders = by_speed(tuning.trials.copy())
+        best = [f"best {duration(each.timing.median_s)}" for each in leaders[:1] if each.timing]
+        rows.add_row(text(_heading(tuning)), count(len(tuning.trials), "trial"), *best)
+    return rows
+
+
+def _heading(tuning: Tuning) -> str:
+    return tuning.title + (f", {tuning.device.backend} on {tuning.device.name}" if tuning.device else "")
+
+
+def _ranking(tuning: Tuning, top: int) -> Table:
+    assert tuning.best
+    figures = ("median", "95% interval", *["GFLOP/s"] * bool(tuning.best.flops), *["GB/s"] * bool(tuning.best.bytes))
+    table = terminal.table(*tuning.searched, *figures, numeric=[*tuning.searched, *figures])
+    for trial in [tuning.best, *(each for each in by_speed(tuning.trials) if each is not tuning.best)][:top]:
+        assert trial.timing
+        values = (text(trial.defines.get(name, "-")) for name in tuning.searched)
+        rates = (three_digits(rate) for rate in (trial.gflop_per_s, trial.gb_per_s) if rate)
+        table.add_row(*values, duration(trial.timing.median_s), duration(*trial.timing.ci_s), *rates)
+    return table
+
+
+def _tally(tuning: Tuning) -> str:
+    statuses = ", ".join(
+        f"{number} {status}" for status, number in Counter(each.status for each in tuning.trials).items()
+    )
+    notes = [
+        tuning.strategy,
+        _STOPS.get(tuning.stop),
+        f"{tuning.resumed} from an earlier search" * bool(tuning.resumed),
+    ]
+    return f"tried {len(tuning.trials)} of {tuning.space} ({'; '.join(filter(None, notes))}): {statuses}"
+
+
+def _confirmation(tuning: Tuning) -> str:
+    compared = tuning.comparison
+    if not (tuning.runner_up and compared and compared.ratio):
+        return "It has not been compared with a runner-up."
+    # The comparison's B is the one that the search put first.
+    power = -1 if compared.verdict == Verdict.SLOWER else 1
+    interval = " to ".join(map(change, sorted(each**power for each in compared.ci or ())))
+    rival = describe_point(tuning.configuration(tuning.runner_up))
+    figures = f"Timed in turn with {rival}, its time is {change(compared.ratio**power)}" + f" ({interval})" * bool(
+        interval
+    )
+    endings = {
+        Verdict.FASTER: "confirmed",
+        Verdict.SLOWER: "confirmed, though the search had them the other way round",
+        Verdict.SAME: "a tie",
+        Verdict.INCONCLUSIVE: "too close to call",
+    }
+    return f"{figures}: {endings[compared.verdict]}."

@@ -1,0 +1,128 @@
+"""`kfarm tune`."""
+
+import contextlib
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from kernelfarm.cli import options as opt
+from kernelfarm.cli.comparing import Margin
+from kernelfarm.cli.following import EXIT_FAILED, EXIT_INTERRUPTED, open_farm, print_json, users_prints_on_stderr
+from kernelfarm.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from kernelfarm.client.tuning.outcome import Tuning
+
+
+def tune(
+    bench: Annotated[str, Argument(metavar="BENCH", help="A manifest, or op:NAME.")],
+    on: opt.On = None,
+    sizes: opt.Sizes = None,
+    defines: opt.Defines = None,
+    strategy: Annotated[
+        str | None,
+        Option(metavar="exhaustive|random|optuna", help="Default: exhaustive, or random with --trials or --budget."),
+    ] = None,
+    trials: Annotated[int | None, Option(metavar="N", help="The most configurations in each search.")] = None,
+    budget: Annotated[float | None, Option(metavar="SECONDS", help="Stop searching after this long.")] = None,
+    resume: Annotated[
+        bool | None,
+        Option("--resume/--fresh", help="Go on from the last search, or don't. Default: only if it was interrupted."),
+    ] = None,
+    margin: Margin = None,
+    t4: Annotated[
+        Path | None, Option("--t4", metavar="FILE", help="Write the trials in Kernel Tuner's format.")
+    ] = None,
+    top: Annotated[int, Option(min=1, metavar="N", help="How many configurations to list.")] = 5,
+    samples: opt.Samples = None,
+    warmup: opt.Warmup = None,
+    cache: opt.Cache = None,
+    timeout: opt.Timeout = None,
+    build_timeout: opt.BuildTimeout = None,
+    wait_for_device: opt.WaitForDevice = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For the search and for random inputs. Default: 0.")] = None,
+    priority: opt.Priority = 0,
+    labels: opt.Labels = None,
+    tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Search a benchmark's defines for the quickest configuration on each device."""
+    chosen = opt.read_choices(sizes, defines, labels)
+    if t4 and (t4.is_dir() or not t4.parent.is_dir()):
+        raise UsageError(f"--t4 must name a file in a folder that exists, unlike {t4}.")
+    with open_farm(tracker, ca) as farm, users_prints_on_stderr(), _progress() as on_trial:
+        try:
+            tunings = farm.tune(
+                bench,
+                on=on,
+                strategy=strategy,
+                trials=trials,
+                budget=budget,
+                resume=resume,
+                margin=margin,
+                samples=samples,
+                warmup=warmup,
+                cache=cache,
+                timeout=timeout,
+                build_timeout=build_timeout,
+                wait_for_device=wait_for_device,
+                seed=seed,
+                priority=priority,
+                on_trial=on_trial,
+                **chosen,
+            )
+        except KeyboardInterrupt:
+            print("kfarm: interrupted. The same command goes on from here.", file=sys.stderr)
+            raise typer.Exit(EXIT_INTERRUPTED) from None
+    if as_json:
+        print_json({"tunings": [each.to_json() for each in tunings]})
+    else:
+        from kernelfarm.cli.rankings import print_tunings
+
+        print_tunings(tunings, top)
+    if t4:
+        _write_t4([each for each in tunings if each.device], t4)
+    raise typer.Exit(0 if all(each.best and not each.problem for each in tunings) else EXIT_FAILED)
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[["Tuning"], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.live import Live
+
+    from kernelfarm.cli.progress import DRAWS_PER_S
+    from kernelfarm.cli.rankings import progress_table
+
+    seen: dict[int, Tuning] = {}
+    with Live(
+        get_renderable=lambda: progress_table(list(seen.values())),
+        console=Console(stderr=True),
+        refresh_per_second=DRAWS_PER_S,
+        transient=True,
+    ):
+        yield lambda tuning: seen.update({id(tuning): tuning})
+
+
+def _write_t4(tunings: Sequence["Tuning"], path: Path) -> None:
+    """The format holds one search, so each of several gets its device and sizes in its file's name."""
+    for tuning in tunings:
+        assert tuning.device
+        words = [tuning.device.backend, tuning.device.name, *(f"{name}={size}" for name, size in tuning.sizes.items())]
+        tag = re.sub(r"[^\w=]+", "-", " ".join(words)).strip("-")
+        own = path if len(tunings) == 1 else path.with_stem(f"{path.stem}-{tag}")
+        try:
+            own.write_text(json.dumps(tuning.to_t4()))
+        except OSError as error:
+            remedy = "With --resume, the same command writes it without searching again."
+            raise UsageError(f"{own} can't be written: {error.strerror}. {remedy}") from None
+        print(f"kfarm: wrote {own}", file=sys.stderr)

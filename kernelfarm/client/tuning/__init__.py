@@ -1,0 +1,1 @@
+"""Searching a benchmark's defines for the quickest configuration that is right."""

@@ -1,0 +1,59 @@
+"""The quickest of many noisy timings is partly the luckiest, so it has to beat the next in a paired comparison."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from kernelfarm.client.pairing import Rules, paired_job
+from kernelfarm.client.run import Run
+from kernelfarm.client.tuning.outcome import by_speed
+from kernelfarm.client.tuning.search import UNINFORMATIVE, Search
+from kernelfarm.manifest.sweep import Point
+from kernelfarm.model.comparison import comparisons_in
+from kernelfarm.model.evidence import Verdict
+from kernelfarm.model.job import Job, blame_side
+from kernelfarm.model.result import Result
+
+# A kernel with a race can pass once. But if this many fail in turn, the fault is not theirs alone.
+_MOST_ROUNDS = 5
+
+
+def confirm(searches: Sequence[Search], rules: Rules, run: Callable[[Sequence[Job]], Run]) -> None:
+    """Give each search its best and its runner-up. They share one run, and so one alpha."""
+    unsettled = list(searches)
+    for _ in range(_MOST_ROUNDS):
+        finals = [(search, leaders) for search in unsettled if (leaders := by_speed(search.tuning.trials)[:2])]
+        if not finals:
+            return
+        results = run([_final(search, leaders, rules) for search, leaders in finals]).results
+        unsettled = [
+            search
+            for (search, leaders), result in zip(finals, results, strict=True)
+            if not _settle(search, leaders, result)
+        ]
+    for search in unsettled:
+        search.tuning.problem = f"its {_MOST_ROUNDS} quickest configurations each failed when they were run again."
+
+
+def _final(search: Search, leaders: list[Result], rules: Rules) -> Job:
+    """One that has no rival is just run again."""
+    first, *second = (search.make_job(Point(each.case, each.sizes, each.defines)) for each in leaders)
+    if not second:
+        return first
+    return dataclasses.replace(paired_job(second[0], first, rules), placement=first.placement)
+
+
+def _settle(search: Search, leaders: list[Result], result: Result) -> bool:
+    tuning = search.tuning
+    if not (result.ok or result.status in UNINFORMATIVE):
+        culprit = leaders[-1] if result.message.startswith(blame_side("", is_baseline=True)) else leaders[0]
+        message = f"it passed once, and then failed its confirmation. {result.message}"
+        failed = dataclasses.replace(culprit, status=result.status, message=message, timing=None)
+        tuning.trials[tuning.trials.index(culprit)] = failed
+        return False
+    if not result.ok:
+        tuning.problem = tuning.problem or f"{result.status}: {result.message}"
+    tuning.comparison = next(iter(comparisons_in([result])), None)
+    if tuning.comparison and tuning.comparison.verdict == Verdict.SLOWER:
+        leaders.reverse()
+    tuning.best, tuning.runner_up = leaders[0], leaders[1] if len(leaders) > 1 else None
+    return True

@@ -1,0 +1,49 @@
+"""A search's runs carry labels, by which an interrupted one finds its results again. The client keeps no file."""
+
+import dataclasses
+import hashlib
+import secrets
+from collections.abc import Iterator, Mapping
+
+from kernelfarm.client.connection import Connection
+from kernelfarm.client.git import Revision
+from kernelfarm.client.records import Records
+from kernelfarm.client.run import Run
+from kernelfarm.client.submission import context_of
+from kernelfarm.model.overview import Context
+from kernelfarm.model.result import Result
+
+KIND = "tune"
+_SPACE, _SEARCH, _PHASE = "tune.space", "tune.search", "tune.phase"
+TRYING, CONFIRMING = "trying", "confirming"
+_MOST_RUNS = 10_000
+
+
+class Ledger:
+    """`identity` is all that decides what is measured. With `resume` None, only an unfinished search goes on."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        identity: object,
+        resume: bool | None,
+        revision: Revision,
+        labels: Mapping[str, object] | None,
+    ) -> None:
+        self._connection, self._records = connection, Records(connection)
+        space = {_SPACE: hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}
+        search = secrets.token_hex(6)
+        for latest in self._records.runs(1, own=True, kind=KIND, labels=space) if resume is not False else ():
+            is_finished = latest.context.labels.get(_PHASE) == CONFIRMING and latest.finished == latest.total
+            if resume or not is_finished or latest.failed:
+                search = latest.context.labels.get(_SEARCH, search)
+        self._own = {**space, _SEARCH: search}
+        self._context = context_of(KIND, revision, {**(labels or {}), **self._own, _PHASE: TRYING})
+
+    def context(self, phase: str) -> Context:
+        return dataclasses.replace(self._context, labels=self._context.labels | {_PHASE: phase})
+
+    def earlier_results(self) -> Iterator[Result]:
+        """Jobs that a killed client has left on a tracker are waited for."""
+        for each in reversed(self._records.runs(_MOST_RUNS, own=True, kind=KIND, labels=self._own | {_PHASE: TRYING})):
+            yield from Run.stored(self._connection, each.run).wait()

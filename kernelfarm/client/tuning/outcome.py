@@ -1,0 +1,75 @@
+"""What a search found."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelfarm.client.outcomes import Results
+from kernelfarm.model.comparison import Comparison
+from kernelfarm.model.device import Device
+from kernelfarm.model.evidence import Verdict
+from kernelfarm.model.job import DefineValue, describe_point
+from kernelfarm.model.result import Result
+
+
+def by_speed(trials: Iterable[Result]) -> list[Result]:
+    return sorted((each for each in trials if each.timing), key=lambda each: each.timing.median_s if each.timing else 0)
+
+
+@dataclass(kw_only=True)
+class Tuning:
+    """One search: a benchmark at one set of sizes, on one model of device."""
+
+    name: str
+    sizes: dict[str, int]
+    device: Device | None = field(repr=False)
+    strategy: str
+    # The defines with more than one value, and how many configurations they make before `where`.
+    searched: list[str]
+    space: int
+    # In the order that they ended. The first `resumed` are from an earlier search.
+    trials: Results = field(default_factory=Results, repr=False)
+    resumed: int = 0
+    # "exhausted", "trials", "budget", or "failed" if `problem` ended it.
+    stop: str = "budget"
+    problem: str | None = None
+    best: Result | None = field(default=None, repr=False)
+    runner_up: Result | None = field(default=None, repr=False)
+    # Of the two that the search ranked first. Its B was ahead, and is `best` unless it proved slower.
+    comparison: Comparison | None = field(default=None, repr=False)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {describe_point(self.sizes)}".strip()
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether the best beat the runner-up by more than the margin, when they were timed in turn."""
+        return bool(self.comparison and self.comparison.verdict in (Verdict.FASTER, Verdict.SLOWER))
+
+    def configuration(self, trial: Result) -> dict[str, DefineValue]:
+        return {name: value for name, value in trial.defines.items() if name in self.searched}
+
+    def to_json(self) -> dict[str, Any]:
+        plain = ("name", "sizes", "strategy", "searched", "space", "resumed", "stop", "problem", "confirmed")
+        return {
+            **{name: getattr(self, name) for name in plain},
+            "device": self.device and dataclasses.asdict(self.device),
+            "best": self.best and self.best.to_json(),
+            "runner_up": self.runner_up and self.runner_up.to_json(),
+            "comparison": self.comparison and self.comparison.to_json(),
+            "trials": [
+                {
+                    **{name: getattr(each, name) for name in ("job", "defines", "status", "message", "checked")},
+                    "median_s": each.timing and each.timing.median_s,
+                }
+                for each in self.trials
+            ],
+        }
+
+    def to_t4(self) -> dict[str, Any]:
+        """Return the trials in Kernel Tuner's T4 format."""
+        from kernelfarm.client.tuning.t4 import document
+
+        return document(self)

@@ -1,0 +1,87 @@
+"""The configurations of one benchmark at one set of sizes. They are never listed, as there may be billions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from kernelfarm.manifest import sweep
+from kernelfarm.manifest.definition import Definition
+from kernelfarm.manifest.plan import Sweep
+from kernelfarm.manifest.problems import in_manifest
+from kernelfarm.model.errors import UsageError
+from kernelfarm.model.job import DefineValue, macro_text
+
+Key: TypeAlias = frozenset[tuple[str, str]]
+
+
+def key_of(defines: Mapping[str, DefineValue]) -> Key:
+    """Configurations with the same macros are the same."""
+    return frozenset((name, macro_text(value)) for name, value in defines.items())
+
+
+class Block(NamedTuple):
+    """A cross product. Each of a manifest's cases is one."""
+
+    case: str | None
+    axes: dict[str, tuple[DefineValue, ...]]
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+
+@dataclass(frozen=True)
+class Space:
+    definition: Definition
+    sizes: dict[str, int]
+    blocks: Sequence[Block]
+
+    @property
+    def size(self) -> int:
+        """Before `where` rules any out."""
+        return sum(block.size for block in self.blocks)
+
+    @property
+    def searched(self) -> list[str]:
+        """The defines that have more than one value."""
+        names = dict.fromkeys(name for block in self.blocks for name in block.axes)
+        return [
+            name
+            for name in names
+            if len({macro_text(value) for block in self.blocks for value in block.axes.get(name, ("",))}) > 1
+        ]
+
+    def point(self, index: int) -> sweep.Point:
+        """They are numbered in the order of a sweep."""
+        for block in self.blocks:
+            if index < block.size:
+                break
+            index -= block.size
+        defines = {}
+        for name, values in reversed(block.axes.items()):
+            index, place = divmod(index, len(values))
+            defines[name] = values[place]
+        return sweep.Point(block.case, self.sizes, dict(reversed(defines.items())))
+
+    def allows(self, point: sweep.Point) -> bool:
+        with in_manifest(self.definition.origin):
+            return sweep.is_allowed(self.definition.where, point)
+
+
+def spaces_of(definition: Definition, overrides: Sweep) -> list[Space]:
+    by_sizes: dict[frozenset[tuple[str, int]], tuple[dict[str, int], list[Block]]] = {}
+    for case, by_size, by_define in definition.grids(*overrides):
+        axes = {name: tuple({macro_text(each): each for each in values}.values()) for name, values in by_define.items()}
+        with in_manifest(definition.origin):
+            points = sweep.cross([(case, by_size, {})])
+        for point in points:
+            by_sizes.setdefault(frozenset(point.sizes.items()), (point.sizes, []))[1].append(Block(case, axes))
+    spaces = [Space(definition, sizes, blocks) for sizes, blocks in by_sizes.values()]
+    if not any(space.searched for space in spaces):
+        example = (definition.define_names or ["BLOCK"])[0]
+        raise UsageError(
+            f"{definition.origin}: there is nothing to search. Give a define a list of values, in the manifest's "
+            f"[defines] or as in -D {example}=32,64,128."
+        )
+    return spaces

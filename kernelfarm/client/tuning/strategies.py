@@ -1,0 +1,63 @@
+"""Which configuration to try next."""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator
+
+from kernelfarm.client.tuning.space import Key, Space, key_of
+from kernelfarm.manifest.sweep import Point
+from kernelfarm.model.errors import UsageError, suggest
+
+STRATEGIES = ("exhaustive", "random", "optuna")
+# So many in a row that break `where` take some seconds, and mean that next to nothing meets it.
+MOST_REJECTED = 1_000_000
+
+
+class Strategy:
+    """Proposes each allowed configuration at most once, in a fixed order."""
+
+    # How many to propose before hearing of any.
+    batch = 16
+
+    def __init__(self, space: Space, order: Iterable[int]) -> None:
+        self._space, self._order = space, iter(order)
+        self._seen: set[Key] = set()
+        self.gave_up = False
+
+    def propose(self) -> Point | None:
+        for index in () if self.gave_up else itertools.islice(self._order, MOST_REJECTED):
+            if self._take(point := self._space.point(index)):
+                return point
+        self.gave_up |= next(self._order, None) is not None
+        return None
+
+    def learn(self, point: Point, seconds: float | None) -> None:
+        """With no time, it failed. It may be from an earlier search, and never have been proposed."""
+        self._seen.add(key_of(point.defines))
+
+    def _take(self, point: Point) -> bool:
+        if (key := key_of(point.defines)) in self._seen or not self._space.allows(point):
+            return False
+        self._seen.add(key)
+        return True
+
+
+def shuffled(count: int, seed: int) -> Iterator[int]:
+    """Fisher and Yates's shuffle, with only the places that have been swapped kept in memory."""
+    chance, swapped = random.Random(seed), dict[int, int]()
+    for position in range(count):
+        other = chance.randrange(position, count)
+        yield swapped.get(other, other)
+        swapped[other] = swapped.pop(position, position)
+
+
+def make_strategy(name: str, space: Space, seed: int) -> Strategy:
+    if name not in STRATEGIES:
+        raise UsageError(f"there is no strategy '{name}'. {suggest(name, STRATEGIES)}")
+    if name != "optuna":
+        return Strategy(space, range(space.size) if name == "exhaustive" else shuffled(space.size, seed))
+    try:
+        from kernelfarm.client.tuning.over_optuna import OptunaStrategy
+    except ImportError:
+        raise UsageError("--strategy optuna needs Optuna. Install kernelfarm's 'tune' extra.") from None
+    return OptunaStrategy(space, seed)

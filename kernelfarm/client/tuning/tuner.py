@@ -1,0 +1,210 @@
+"""Conducts the searches of one `kfarm tune`: one for each set of sizes and model of device, all at once."""
+
+import dataclasses
+import functools
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+from kernelfarm.client.connection import Connection
+from kernelfarm.client.git import revision_of
+from kernelfarm.client.options import Overrides
+from kernelfarm.client.pairing import Rules
+from kernelfarm.client.run import Run
+from kernelfarm.client.submission import Submitter, context_of, finish_or_cancel
+from kernelfarm.client.tuning import ledger
+from kernelfarm.client.tuning.confirmation import confirm
+from kernelfarm.client.tuning.outcome import Tuning
+from kernelfarm.client.tuning.search import UNINFORMATIVE, Search
+from kernelfarm.client.tuning.space import Space, key_of, spaces_of
+from kernelfarm.client.tuning.strategies import make_strategy
+from kernelfarm.manifest.benchmark import gather
+from kernelfarm.manifest.plan import read_sweep
+from kernelfarm.manifest.sweep import Point
+from kernelfarm.model.device import Device
+from kernelfarm.model.errors import UsageError
+from kernelfarm.model.job import Job, Model, Placement
+from kernelfarm.model.limits import own_limits
+from kernelfarm.model.overview import Context
+from kernelfarm.model.result import Result, job_position
+from kernelfarm.model.selector import Selector
+from kernelfarm.version import __version__
+
+DEFAULT_TRIALS = 100
+# If none of so many configurations can even be planned, it is the manifest that is wrong.
+_FIRST_TRIES = 50
+# Long enough for a device's server to restart.
+_RETURN_PATIENCE_S = 60.0
+
+
+@dataclass(frozen=True)
+class Effort:
+    strategy: str | None = None
+    trials: int | None = None
+    budget: float | None = None
+    resume: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.trials is None or (isinstance(self.trials, int) and self.trials > 0)):
+            raise UsageError(f"--trials must be a whole number above 0, not {self.trials!r}.")
+        if not (
+            self.budget is None or (isinstance(self.budget, int | float) and 0 < self.budget < threading.TIMEOUT_MAX)
+        ):
+            raise UsageError(f"--budget must be a number of seconds above 0, not {self.budget!r}.")
+
+    @property
+    def chosen_strategy(self) -> str:
+        """A sweep that is cut short would try only one corner."""
+        return self.strategy or ("random" if self.trials or self.budget else "exhaustive")
+
+    @property
+    def most_trials(self) -> float:
+        return self.trials or (math.inf if self.budget or self.chosen_strategy == "exhaustive" else DEFAULT_TRIALS)
+
+
+class Tuner:
+    def __init__(
+        self,
+        connection: Connection,
+        submitter: Submitter,
+        benchmark: Any,
+        sizes: Mapping[str, object],
+        defines: Mapping[str, object],
+        effort: Effort,
+        overrides: Overrides,
+    ) -> None:
+        self._connection, self._submitter, self._effort, self._overrides = connection, submitter, effort, overrides
+        if len(found := gather(benchmark)) > 1:
+            raise UsageError(f"a search is of one benchmark, and that is {len(found)}. Name one manifest.")
+        self._definition, self._seed = found[0]._definition, overrides.seed or 0
+        self._spaces = spaces_of(self._definition, read_sweep(found, sizes, defines))
+        if effort.most_trials == math.inf and not effort.budget:
+            remedy = "Give the search --trials or a --budget."
+            own_limits().require("sweep_points", max(each.size for each in self._spaces), "the sweep has", remedy)
+        self._planner, self._planning = self._definition.planner(self._seed), threading.Lock()
+
+    def run(
+        self,
+        devices: Callable[[], Sequence[Device]],
+        rules: Rules,
+        labels: Mapping[str, object] | None,
+        on_trial: Callable[[Tuning], None],
+    ) -> list[Tuning]:
+        make_strategy(self._effort.chosen_strategy, self._spaces[0], self._seed)  # refuses a bad one early
+        samples = {id(space): job for space in self._spaces if (job := self._sample_job(space))}
+        if not samples:
+            raise UsageError(f"{self._definition.origin}: where: no point of the sweep meets the conditions.")
+        spaces, revision = [each for each in self._spaces if id(each) in samples], revision_of(self._definition.root)
+        located = self._locate(samples[id(spaces[0])], context_of("build", revision, labels))
+        identity = __version__, list(samples.values()), [each.blocks for each in spaces], self._definition.where
+        book = ledger.Ledger(self._connection, identity, self._effort.resume, revision, labels)
+
+        present, tunings, searches = devices(), [], []
+        for space in spaces:
+            for selector, found in located:
+                tunings.append(tuning := self._begin(space, found))
+                if found.device:
+                    equals = sum(each.model == found.device.model for each in present)
+                    searches.append(
+                        self._search(tuning, space, selector, equals, book.context(ledger.TRYING), on_trial)
+                    )
+        _adopt(searches, list(book.earlier_results()))
+        _run_all(searches, self._effort.budget)
+        confirm(searches, rules, lambda jobs: finish_or_cancel(self._submit(book.context(ledger.CONFIRMING), jobs)))
+        return tunings
+
+    def _sample_job(self, space: Space) -> Job | None:
+        """Return the job of some allowed configuration, always the same one."""
+        strategy, errors = make_strategy("random", space, 0), list[UsageError]()
+        while len(errors) < _FIRST_TRIES and (point := strategy.propose()):
+            try:
+                return self._job(space, Placement(), point)
+            except UsageError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return None
+
+    def _locate(self, job: Job, context: Context) -> list[tuple[str, Result]]:
+        """Have the tracker say which models the selectors mean, by building for them."""
+        jobs = dataclasses.replace(self._overrides, build_only=True).apply([job])
+        found: dict[object, tuple[str, Result]] = {}
+        for result in finish_or_cancel(self._submit(context, jobs)).results:
+            terms = Selector.parse(jobs[job_position(result.job)[0] - 1].placement.selector).terms
+            found.setdefault(result.device.model[:2] if result.device else result.job, (",".join(terms), result))
+        return list(found.values())
+
+    def _begin(self, space: Space, found: Result) -> Tuning:
+        tuning = Tuning(
+            name=self._definition.name,
+            sizes=space.sizes,
+            device=found.device,
+            strategy=self._effort.chosen_strategy,
+            searched=space.searched,
+            space=space.size,
+        )
+        if not found.device:
+            tuning.stop, tuning.problem = "failed", f"{found.status}: {found.message}"
+        return tuning
+
+    def _search(
+        self,
+        tuning: Tuning,
+        space: Space,
+        selector: str,
+        devices: int,
+        context: Context,
+        on_trial: Callable[[Tuning], None],
+    ) -> Search:
+        assert tuning.device
+        wait_s = max(self._overrides.wait_for_device or 0, _RETURN_PATIENCE_S)
+        placement = Placement(selector, wait_s, required=(Model(tuning.device.backend, tuning.device.name),))
+        return Search(
+            tuning,
+            make_strategy(tuning.strategy, space, self._seed),
+            functools.partial(self._job, space, placement),
+            functools.partial(self._submit, context),
+            self._effort.most_trials,
+            devices,
+            on_trial,
+        )
+
+    def _job(self, space: Space, placement: Placement, point: Point) -> Job:
+        with self._planning:
+            job = self._planner.job(point, set(space.searched))
+        return dataclasses.replace(self._overrides.apply([job])[0], placement=placement)
+
+    def _submit(self, context: Context, jobs: Sequence[Job]) -> Run:
+        with self._planning:
+            blobs = dict(self._planner.blobs)
+        return self._submitter.start(jobs, blobs, context, self._overrides.priority)
+
+
+def _adopt(searches: Sequence[Search], earlier: Sequence[Result]) -> None:
+    """A timing under another driver can't be ranked with today's."""
+    for search in searches:
+        device, sizes = search.tuning.device, search.tuning.sizes
+        usable = {
+            key_of(each.defines): each
+            for each in earlier
+            if each.status not in UNINFORMATIVE and each.sizes == sizes
+            if each.device and device and each.device.model == device.model
+        }
+        # If all failed, the cause may have been the farm's, and may be gone.
+        for result in usable.values() if any(each.ok for each in usable.values()) else ():
+            search.adopt(result)
+
+
+def _run_all(searches: Sequence[Search], budget_s: float | None) -> None:
+    with ThreadPoolExecutor(max(len(searches), 1)) as threads:
+        try:
+            running = [threads.submit(search.run) for search in searches]
+            wait(running, budget_s, FIRST_EXCEPTION)
+        finally:  # on Ctrl-C too
+            for search in searches:
+                search.stop()
+    for each in running:
+        each.result()
