@@ -87,9 +87,10 @@ def _chosen(config: pytest.Config) -> "list[Device | _Absent]":
         try:
             config.stash[_FARM] = connected = connect(_setting(config, "tracker"))
             config.add_cleanup(connected.close)
-            config.stash[_CHOSEN] = _choose(connected.devices(), selectors)
+            found = _choose(connected.devices(), selectors)
         except KernelfarmError as error:
-            config.stash[_CHOSEN] = [_Absent(", ".join(selectors), f"kernelfarm: {error}")]
+            found = [_Absent(", ".join(selectors), f"kernelfarm: {error}")]
+        config.stash[_CHOSEN] = found
     return config.stash[_CHOSEN]
 
 
