@@ -123,12 +123,11 @@ def main() -> None:
         print(f"{method:26}{next(counts):>14}{next(counts):>18}{statistics.fmean(seconds[method]):17.1f} s")
     for work, label in ((100, "identical pairs"), (105, "slowdowns")):
         print(f"{label}: {', '.join(f'{number} {word}' for (own, word), number in verdicts.items() if own == work)}")
-    for name, own in filter(lambda item: item[1], seen.items()):
-        kernel_s, verdict_s = (sorted(each) for each in zip(*own, strict=True))
-        middle, late = verdict_s[len(own) // 2], verdict_s[len(own) * 9 // 10]
-        print(
-            f"{name}, of {statistics.median(kernel_s) * 1e3:.2f} ms: a verdict in {middle:.1f} s; 90% within {late:.1f} s"
-        )
+    for name, times in filter(lambda item: item[1], seen.items()):
+        kernel_s, verdict_s = (sorted(each) for each in zip(*times, strict=True))
+        middle, late = verdict_s[len(times) // 2], verdict_s[len(times) * 9 // 10]
+        kernel_ms = statistics.median(kernel_s) * 1e3
+        print(f"{name}, of {kernel_ms:.2f} ms: a verdict in {middle:.1f} s; 90% within {late:.1f} s")
 
 
 if __name__ == "__main__":
