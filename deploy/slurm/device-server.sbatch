@@ -14,9 +14,6 @@
 set -eu
 
 export KFARM_EXIT_WHEN_IDLE="${KFARM_EXIT_WHEN_IDLE:-600}"
-export KFARM_LABEL="partition=${SLURM_JOB_PARTITION:?submit this script with sbatch},${KFARM_LABEL:-}"
-# Slurm numbers cards in this order. CUDA would put the fastest first, and so take another job's.
-export CUDA_DEVICE_ORDER=PCI_BUS_ID
 
 # With exec, the signal for the batch shell reaches the server, and not the kernels that it is waiting for.
 exec kfarm device-server --slurm "$@"

@@ -43,8 +43,9 @@ async def serve(
     for name in required:
         if name not in backends.REMEDIES:
             raise UsageError(f"there is no back end '{name}'. {suggest(name, backends.REMEDIES)}")
-    if not gpus and settings.allocation:
-        gpus = Gpus.VISIBLE if settings.allocation.has_gpus else Gpus.NONE
+    if allocation := settings.allocation:
+        gpus = gpus or (Gpus.VISIBLE if allocation.has_gpus else Gpus.NONE)
+        labels = {"partition": allocation.partition, **(labels or {})}
     async with start_shift(settings, draining) as shift:
         await _serve(settings, shift, required, labels or {}, canary_every_s, gpus or Gpus.ALL)
 
@@ -58,7 +59,11 @@ async def _serve(
     gpus: Gpus,
 ) -> None:
     names = list(dict.fromkeys(required or backends.REMEDIES))
-    with open_workshop(settings, preloaded_modules(names), backends.driver_environment(len(settings.cpus))) as workshop:
+    environment = backends.driver_environment(len(settings.cpus))
+    if settings.allocation:
+        # Slurm numbers cards in this order. CUDA would put the fastest first, and so take another job's.
+        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    with open_workshop(settings, preloaded_modules(names), environment) as workshop:
         discovery = Discovery(workshop, labels, gpus)
 
         async def try_backend(name: str) -> tuple[WorkerInfo, list[Health]]:

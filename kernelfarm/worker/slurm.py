@@ -18,6 +18,7 @@ _SHARE = re.compile(r"^ +Nodes=(?P<nodes>\S+) CPU_IDs=(?P<cpus>\S+) Mem=(?P<memo
 class Allocation:
     job: str
     node: str
+    partition: str
     cpus: tuple[int, ...]
     # None where Slurm doesn't count memory.
     memory_bytes: int | None
@@ -31,7 +32,8 @@ def own_allocation() -> Allocation:
     share = _find_share(_scontrol("--details", "show", "job", job), job, node)
     cpus = granted_cores(read_core_list(share["cpus"]), cores_by_topology(), os.sched_getaffinity(0))
     has_gpus = re.search(r"(^|,)gpu[:(]", share["gres"]) is not None
-    return Allocation(job, node, cpus, int(share["memory"]) * MIB or None, has_gpus)
+    partition = os.environ.get("SLURM_JOB_PARTITION", "")
+    return Allocation(job, node, partition, cpus, int(share["memory"]) * MIB or None, has_gpus)
 
 
 def granted_cores(slurm_ids: Sequence[int], topology: Sequence[int], allowed: Collection[int]) -> tuple[int, ...]:

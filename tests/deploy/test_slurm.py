@@ -17,6 +17,7 @@ DEVICE_SERVER, BUILDER = DEPLOY / "slurm/device-server.sbatch", DEPLOY / "slurm/
 WITNESS = """#define _GNU_SOURCE
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 void k(int *out) {
     cpu_set_t cores;
     sched_getaffinity(0, sizeof cores, &cores);
@@ -24,6 +25,7 @@ void k(int *out) {
     out[1] = sched_getcpu();
     out[2] = atoi(getenv("CUDA_VISIBLE_DEVICES"));
     out[3] = atoi(getenv("ROCR_VISIBLE_DEVICES"));
+    out[4] = strcmp(getenv("CUDA_DEVICE_ORDER"), "PCI_BUS_ID");
 }"""
 
 
@@ -68,7 +70,7 @@ def test_kernels_get_only_the_cores_and_gpus_of_their_own_task_of_an_array(site)
     for device in devices:
         record = records[device.server]
         core, gpu = cores_by_topology()[int(record["CPU_IDs"])], int(record["GRES"].rstrip(")").rpartition(":")[2])
-        args = {"out": {"dtype": "int32", "shape": [4], "expect": f"[1, {core}, {gpu}, {gpu}]"}}
+        args = {"out": {"dtype": "int32", "shape": [5], "expect": f"[1, {core}, {gpu}, {gpu}, 0]"}}
         assert_passes(run_one(site.farm, single("k.c", WITNESS, args), on=device.id))
         assert device.labels == {"partition": "main", "rack": "3"}
         grants |= {("core", core), ("gpu", gpu)}
