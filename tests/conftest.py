@@ -69,15 +69,21 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def s3_server():
+    with S3Server() as server:
+        yield server
+
+
 @pytest.fixture(scope="module")
-def s3():
+def s3(s3_server):
     """This process, and those that it starts, have its address and its keys."""
-    with S3Server() as server, pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
-        for name, value in server.environment.items():
+        for name, value in s3_server.environment.items():
             patch.setenv(name, value)
-        yield server
+        yield s3_server
 
 
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.needs(tool)) for name, tool in tools.BACKENDS.items()])

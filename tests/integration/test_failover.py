@@ -4,18 +4,21 @@ import collections
 import contextlib
 import hashlib
 import re
+import shlex
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import psycopg
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import kernelfarm as kf
 from kernelfarm_tracker.access.key_folder import write_keys
 from tests.support.kernels import QUICK, write_waiter
-from tests.support.processes import wait_until
+from tests.support.processes import kfarm, kfarm_json, wait_until
 from tests.support.proxy import Proxy
-from tests.support.replicas import Replicas
+from tests.support.replicas import Replicas, scrape
 from tests.support.stores import query
 
 pytestmark = pytest.mark.needs("postgresql", "s3")
@@ -109,6 +112,24 @@ def test_the_database_crashes_and_comes_back(cluster, postgres, tmp_path):
             assert [cluster.probe(each, path) for path in ("/livez", "/leader")] == [200, 503]
         postgres.start()
     wait_until(lambda: {cluster.probe(each, "/readyz") for each in cluster.replicas.values()} == {200})
+
+
+def test_a_standby_says_so_to_health_checks_and_scrapes(cluster):
+    leader, credentials = cluster.leader(), grpc.ssl_channel_credentials(cluster.address.ca.encode())
+    for url, process in cluster.replicas.items():
+        with grpc.secure_channel(url.removeprefix("grpcs://"), credentials) as channel:
+            answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        assert answer.status == (answer.SERVING if process is leader else answer.NOT_SERVING)
+        now = scrape(cluster.metrics_url(process))
+        assert (now("kfarm_leader"), now("kfarm_queue_jobs", stage="queued")) == (process is leader, 0)
+
+
+def test_a_login_names_every_replica_and_is_good_for_any(cluster, tmp_path):
+    laptop, leader = {"KFARM_HOME": str(tmp_path)}, cluster.leader()
+    standby = next(each for each in cluster.replicas.values() if each is not leader)
+    line = kfarm("token", "create", "--data", standby.args[standby.args.index("--data") + 1]).stdout
+    assert kfarm_json(*shlex.split(line)[1:], env=laptop)["url"] == cluster.url
+    assert kfarm_json("status", "--tracker", leader.url, env=laptop)["unfinished"] == 0
 
 
 def test_a_client_that_knows_only_a_standby_is_told_so(cluster, monkeypatch):

@@ -26,7 +26,9 @@ class Replicas(Cluster):
         """Start a tracker with nothing in its --data. Later options win."""
         shared = ["--database", self.database, "--blobs", self.blobs, "--keys", self.keys, "--metrics=127.0.0.1:0"]
         data = self.folder / f"data-{next(self._folders)}"
-        return self.start("tracker", "--data", data, "--listen=127.0.0.1:0", "--grace=60", *shared, *options)
+        return self.start(
+            "tracker", "--data", data, "--listen=127.0.0.1:0", "--grace=60", "--advertise", self.url, *shared, *options
+        )
 
     def fill(self, *options):
         """Start those that aren't running."""

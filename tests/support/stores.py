@@ -13,9 +13,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import psutil
-
-from tests.support.processes import descendants, wait_until
+from tests.support.processes import wait_until
 
 PASSWORD = "p@ss/of-the-database"
 
@@ -34,6 +32,8 @@ def free_ports(count):
 
 
 class Server:
+    KILL = signal.SIGKILL
+
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="kfarm-test-"))
         self.process = None
@@ -53,7 +53,8 @@ class Server:
 
     def launch(self, command):
         with (self.folder / "log").open("a") as log:
-            self.process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, cwd=self.folder)
+            options = {"stdout": log, "stderr": log, "cwd": self.folder}
+            self.process = subprocess.Popen(list(map(str, command)), **options)
 
         def answers():
             assert self.process.poll() is None, (self.folder / "log").read_text()
@@ -61,28 +62,16 @@ class Server:
 
         wait_until(answers)
 
-    def signal_all(self, number):
-        if self.process and self.process.poll() is None:
-            self.process.send_signal(signal.SIGSTOP)  # so that it starts no more
-            for each in [*descendants(self.process.pid), psutil.Process(self.process.pid)]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    each.send_signal(number)
-
     def kill(self):
         if self.process:
-            self.signal_all(signal.SIGKILL)
-            self.process.wait()
-
-    @contextlib.contextmanager
-    def frozen(self):
-        self.signal_all(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.signal_all(signal.SIGCONT)
+            self.process.send_signal(self.KILL)
+            self.process.wait(60)
 
 
 class PostgresServer(Server):
+    # Its immediate shutdown, which is a crash but for freeing its shared memory.
+    KILL = signal.SIGQUIT
+
     def prepare(self):
         (self.port,) = free_ports(1)
         self._programs, self._as_user = Path(shutil.which("postgres")).resolve().parent, []
@@ -99,12 +88,6 @@ class PostgresServer(Server):
         settings += " dynamic_shared_memory_type=mmap"
         options = ["-D", "data", "-p", self.port, *(f"--{each}" for each in settings.split())]
         self.launch([*self._as_user, self._programs / "postgres", *options])
-
-    def kill(self):
-        """Its immediate shutdown, which is a crash but for freeing its shared memory."""
-        if self.process:
-            self.process.send_signal(signal.SIGQUIT)
-            self.process.wait(60)
 
     def is_up(self):
         import psycopg
@@ -159,9 +142,10 @@ class S3Server(Server):
         options = (
             "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -dir=. -s3 -s3.config=s3.json -s3.iam=false "
             "-s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock -volume.max=100 "
-            "-master.volumeSizeLimitMB=1024 -master.electionTimeout=100ms -master.heartbeatInterval=20ms"
+            "-master.volumeSizeLimitMB=1024 -master.electionTimeout=100ms"
         )
-        self.launch(["weed", "server", *options.split(), *(f"-{name}={port}" for name, port in self._ports.items())])
+        ports = [f"-{name}={port}" for name, port in self._ports.items()]
+        self.launch(["weed", "server", *options.split(), *ports])
 
     def kill(self):
         super().kill()
@@ -174,7 +158,8 @@ class S3Server(Server):
         try:
             if not self.client.list_buckets().get("Buckets"):
                 self.client.create_bucket(Bucket=self.BUCKET)
-            return self.client.put_object(Bucket=self.BUCKET, Key="up", Body=bytes(2000))
+            # SeaweedFS 4.18 lets one write through, and holds up the rest until it is 15 s old.
+            return [self.client.put_object(Bucket=self.BUCKET, Key="up", Body=b"up") for _ in range(2)]
         except (BotoCoreError, ClientError):
             return False
 

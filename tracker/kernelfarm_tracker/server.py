@@ -74,7 +74,7 @@ class _Tracker:
 
     def __init__(self, settings: TrackerSettings) -> None:
         self._settings, self._storage = settings, settings.storage
-        self._entrance = Entrance(settings.door, settings.storage.data)
+        self._entrance = Entrance(settings.door, self._storage.data, replicated=self._storage.is_shared)
         self._metrics: Metrics | None = None
 
     async def run(self) -> None:
@@ -112,7 +112,7 @@ class _Tracker:
         return Store(connection)
 
     async def _lead(self, open_store: Callable[[], Store], first_fence: int) -> None:
-        journal = Journal(open_store, shared=not isinstance(self._storage.database, Path))
+        journal = Journal(open_store, shared=self._storage.is_shared)
         committing = asyncio.create_task(journal.run())
         serving = asyncio.create_task(self._serve(journal, first_fence))
         try:

@@ -33,6 +33,10 @@ class Storage:
             return Storage(data, database, open_objects(blobs_url))
         return Storage(data, database, None if isinstance(database, Path) else FolderObjects(data.absolute() / BLOBS))
 
+    @property
+    def is_shared(self) -> bool:
+        return not isinstance(self.database, Path)
+
     @contextlib.contextmanager
     def sole_use(self) -> Iterator[None]:
         """Of --data, and of a SQLite file."""

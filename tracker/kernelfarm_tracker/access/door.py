@@ -57,8 +57,8 @@ class Trust(NamedTuple):
 class Entrance:
     """The port and the keys, which pass from one gRPC server to the next as a replica's role changes."""
 
-    def __init__(self, door: Door, data: Path) -> None:
-        self._door, self._data = door, data
+    def __init__(self, door: Door, data: Path, *, replicated: bool = False) -> None:
+        self._door, self._data, self._replicated = door, data, replicated
         self._server: grpc.aio.Server | None = None
         self._announced, self._reset_admin = False, door.reset_admin
         self._host, self._port = ("", 0) if door.is_private else split_host_and_port(door.endpoint)
@@ -125,6 +125,8 @@ class Entrance:
         advertised = door.advertised or self._url(self._public)
         # An operator's certificate is valid only under its own name.
         local = advertised if door.certificate else self._url(self._local)
+        if self._replicated and door.tls and door.advertised and Address.parse(advertised).tls:
+            local = f"{local},{advertised}"  # this replica may not be the one that leads
         given = any(token.role == TokenRole.ADMIN for token in self._given.values())
         token_file = str(door.keys.absolute() / ADMIN_TOKEN) if door.keys and given else None
         return Contact(advertised, local, self._ca, self._port, token_file)

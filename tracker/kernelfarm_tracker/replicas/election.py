@@ -4,6 +4,7 @@ The epoch is the row's key. Every write of the leader's first locks that key, a 
 doesn't. So a renewal never waits for a long commit, and no write can end after the takeover that follows it.
 """
 
+import contextlib
 import logging
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ _FENCES_PER_TERM = 1 << 36
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
 # A leader that has exited, or has been killed, has lost its session, so nobody need wait for its lease.
 _VACANT = f"(expires < {_NOW} OR NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = session))"
+_EPOCH = sa.select(leadership.c.epoch)
 _LOOK = sa.text(f"SELECT epoch, holder, {_VACANT} AS vacant FROM leadership")
 _TAKE_OVER = sa.text(f"""
     UPDATE leadership
@@ -51,8 +53,11 @@ class Election:
         self._connection, self._holder = connection, holder
         # Who led at the last look.
         self.leader = ""
-        with alone(connection):
-            if connection.scalar(sa.select(leadership.c.epoch)) is None:
+        with connection.begin():
+            is_new = connection.scalar(_EPOCH) is None
+        # A replica that is starting may hold that lock for a while.
+        with alone(connection) if is_new else contextlib.nullcontext():
+            if is_new and connection.scalar(_EPOCH) is None:
                 connection.execute(leadership.insert().values(epoch=0, holder="", session=0, expires=0, first_fence=0))
         # No transaction is ever left open here, even by a process that freezes.
         connection.execution_options(isolation_level="AUTOCOMMIT")

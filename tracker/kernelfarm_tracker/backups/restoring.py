@@ -1,0 +1,110 @@
+"""Fills an empty farm from a backup. The tables come last, in one transaction, so a failure leaves it empty."""
+
+import contextlib
+import functools
+import hashlib
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from kernelfarm.model.errors import FarmError, UsageError
+from kernelfarm.transport.blob_client import CHUNK_BYTES
+from kernelfarm.transport.private_files import write_private
+from kernelfarm_tracker.backups.backing_up import TRANSFERS, copy_verified
+from kernelfarm_tracker.backups.contents import KEYS, Contents, digest_of
+from kernelfarm_tracker.backups.copying import copy_tables, is_empty
+from kernelfarm_tracker.objects.interface import new_name
+from kernelfarm_tracker.replicas.agreement import agree_on_blobs
+from kernelfarm_tracker.storage import BLOBS, DATABASE, Storage
+from kernelfarm_tracker.store import tables
+from kernelfarm_tracker.store.database import alone, migrate, open_sqlite
+from kernelfarm_tracker.store.store import BlobRecord, DeposedError, Store
+
+
+def restore(backup: Path, storage: Storage, keys: Path) -> Contents:
+    contents = Contents.load_verified(backup)
+    for name in contents.names_in(KEYS):
+        if digest_of(keys / name) not in (None, contents.files[f"{KEYS}/{name}"]):
+            raise UsageError(
+                f"{keys / name} isn't the backup's, and won't be overwritten. Pass a new folder as --keys."
+            )
+    with (
+        storage.sole_use(),
+        _brought_up_to_date(backup, storage.data) as source,
+        _empty_farm(storage) as (target, epoch),
+    ):
+        agree_on_blobs(target, storage.objects)
+        files = [backup / BLOBS / digest for digest in contents.names_in(BLOBS)]
+        with ThreadPoolExecutor(TRANSFERS) as threads:
+            index = list(filter(None, threads.map(functools.partial(_store_blob, storage), files)))
+        for name in contents.names_in(KEYS):
+            if not (keys / name).exists():
+                write_private(keys / name, (backup / KEYS / name).read_bytes())
+        try:
+            with source.begin(), Store(target, epoch).writing():
+                copy_tables(source, target)
+                if index:
+                    target.execute(tables.blobs.insert(), [each._asdict() for each in index])
+                # The leases come from a host with a clock of its own.
+                fence = source.scalar(sa.select(sa.func.max(tables.jobs.c.fence))) or 0
+                first = tables.leadership.c.first_fence
+                target.execute(tables.leadership.update().where(first < fence).values(first_fence=fence))
+        except DeposedError:
+            raise FarmError(f"a tracker started on {storage.database} meanwhile. Stop it, and restore again.") from None
+    return contents
+
+
+@contextlib.contextmanager
+def _brought_up_to_date(backup: Path, scratch: Path) -> Iterator[sa.Connection]:
+    """A copy, since an older backup has to be migrated, and must stay as it is."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        shutil.copyfile(backup / DATABASE, Path(folder, DATABASE))
+        with open_sqlite(Path(folder, DATABASE), migrating=False) as connection:
+            with connection.begin():
+                migrate(connection, str(backup))
+            yield connection
+
+
+@contextlib.contextmanager
+def _empty_farm(storage: Storage) -> Iterator[tuple[sa.Connection, int | None]]:
+    """Where trackers may share the database, the restore is elected like one of them, and gets an epoch."""
+    database = storage.database
+    with open_sqlite(database, migrating=False) if isinstance(database, Path) else database.connect() as target:
+        with alone(target):
+            if not is_empty(target):
+                raise FarmError(f"{database} already holds a farm, and a restore overwrites nothing. Use an empty one.")
+            migrate(target, str(database))
+        if isinstance(database, Path):
+            yield target, None
+            return
+        from kernelfarm_tracker.replicas.election import Election
+
+        try:
+            election = Election(database.connect(), "kfarm restore")
+            if (term := election.try_to_lead()) is None:
+                raise FarmError(f"the tracker {election.leader} is using {database}. Stop every replica first.")
+            yield target, term.epoch
+        finally:
+            database.sever()
+
+
+def _store_blob(storage: Storage, file: Path) -> BlobRecord | None:
+    """Return its row, if the store has an index."""
+    if (objects := storage.objects) is None:
+        with file.open("rb") as stream:
+            copy_verified(stream, storage.data / BLOBS / file.name)
+        return None
+    record = BlobRecord(file.name, new_name(file.name), file.stat().st_size, time.time())
+    objects.put(record.name, file)
+    seen = hashlib.sha256()
+    with contextlib.closing(objects.open(record.name)) as reader:
+        while data := reader.read(CHUNK_BYTES):
+            seen.update(data)
+    if seen.hexdigest() != record.digest:
+        raise FarmError(f"{objects} gives back other bytes than it was sent, for the blob {record.digest}.")
+    return record
