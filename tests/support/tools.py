@@ -1,6 +1,7 @@
 """What tests need of the machine, and what to install when it's missing."""
 
 import functools
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -82,6 +83,7 @@ _CHECKS = {
         lambda: find_level("auto") == "landlock+seccomp",
         "no full sandbox: install libseccomp2, on a kernel that has Landlock",
     ),
+    "tvm": (lambda: importlib.util.find_spec("tvm"), "no TVM: install kernelfarm's tvm extra"),
     "two cores": (lambda: len(os.sched_getaffinity(0)) > 1, "this needs two cores"),
 }
 
