@@ -45,6 +45,7 @@ class WorkerInfo:
     version: str = ""
     sandbox: str = ""
     draining: bool = False
+    queues_jobs: bool = False
 
 
 @dataclass(frozen=True, slots=True)

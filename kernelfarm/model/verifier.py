@@ -69,7 +69,7 @@ def verify_binaries(
         uses.append(_verify_resources(launch, kernel.resources, arguments, target))
         offsets = [each.offset_bytes for each in kernel.signature.parameters] if kernel.signature else []
         entries.append(Entry(product.artifacts[0].digest, kernel.symbol, tuple(offsets)))
-    by_field = zip(*(dataclasses.astuple(each) for each in uses), strict=True)
+    by_field = zip(*((each.shared_bytes, each.registers, each.spilled_bytes) for each in uses), strict=True)
     most = [max((amount for amount in amounts if amount is not None), default=None) for amounts in by_field]
     return tuple(entries), Resources(*most)
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
+from kernelfarm.model.memo import Memo
 from kernelfarm.v1 import access_pb2, farm_pb2, job_pb2, records_pb2, result_pb2, worker_pb2
 
 T = TypeVar("T")
@@ -25,6 +26,9 @@ MESSAGES: dict[str, type[Message]] = {
     for module in (access_pb2, job_pb2, result_pb2, farm_pb2, records_pb2, worker_pb2)
     for name in module.DESCRIPTOR.message_types_by_name
 }
+# The jobs of a sweep, and their results, repeat these. Each is converted once, and then shared.
+_SHARED = ("Argument", "Build", "Device", "Entry", "Placement", "Policy", "Program")
+_MOST_SHARED, _LARGEST_SHARED_BYTES = 512, 1 << 16
 _ONEOF_FIELD = {bool: "flag", int: "integer", float: "real", str: "text"}
 
 
@@ -107,10 +111,28 @@ def _converters(annotation: Any, descriptor: Any) -> tuple[Convert | None, Conve
             return None, tuple
         return (lambda items: list(map(write, items))), (lambda items: tuple(map(read, items)))
     if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        if annotation.__name__ in _SHARED:
+            return _sharing_converters(annotation)
         return _to_keywords, functools.partial(decode, annotation)
     if issubclass(annotation, StrEnum):
         return _enum_converters(annotation, descriptor)
     return None, None
+
+
+@functools.cache
+def _sharing_converters(kind: type) -> tuple[Convert, Convert]:
+    messages, values = Memo[Message](_MOST_SHARED), dict[bytes, object]()
+
+    def read(message: Message) -> object:
+        if (value := values.get(data := message.SerializeToString())) is None:
+            value = decode(kind, message)
+            if len(values) >= _MOST_SHARED:
+                values.clear()
+            if len(data) <= _LARGEST_SHARED_BYTES:
+                values[data] = value
+        return value
+
+    return (lambda value: messages.get((value,), None, lambda: encode(value))), read
 
 
 def _enum_converters(kind: type[StrEnum], descriptor: FieldDescriptor) -> tuple[Convert, Convert]:

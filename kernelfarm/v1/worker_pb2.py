@@ -26,51 +26,51 @@ from kernelfarm.v1 import job_pb2 as kernelfarm_dot_v1_dot_job__pb2
 from kernelfarm.v1 import result_pb2 as kernelfarm_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1akernelfarm/v1/worker.proto\x12\rkernelfarm.v1\x1a\x17kernelfarm/v1/job.proto\x1a\x1akernelfarm/v1/result.proto\"\xbe\x01\n\x06Report\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x14.kernelfarm.v1.Hello\x12(\n\x08outcomes\x18\x02 \x03(\x0b\x32\x16.kernelfarm.v1.Outcome\x12)\n\x08progress\x18\x03 \x03(\x0b\x32\x17.kernelfarm.v1.Progress\x12\x0f\n\x07goodbye\x18\x04 \x01(\x08\x12)\n\x06update\x18\x05 \x01(\x0b\x32\x19.kernelfarm.v1.WorkerInfo\"@\n\x05Hello\x12)\n\x06worker\x18\x01 \x01(\x0b\x32\x19.kernelfarm.v1.WorkerInfo\x12\x0c\n\x04held\x18\x02 \x03(\x04\"\xff\x01\n\nWorkerInfo\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\x12$\n\x06offers\x18\x04 \x03(\x0b\x32\x14.kernelfarm.v1.Offer\x12,\n\ntoolchains\x18\x05 \x03(\x0b\x32\x18.kernelfarm.v1.Toolchain\x12\x13\n\x0b\x62uild_slots\x18\x06 \x01(\x05\x12&\n\x08problems\x18\x07 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\x0f\n\x07version\x18\x08 \x01(\t\x12\x0f\n\x07sandbox\x18\t \x01(\t\x12\x10\n\x08\x64raining\x18\n \x01(\x08\"N\n\x05Offer\x12%\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x15.kernelfarm.v1.Device\x12\r\n\x05units\x18\x02 \x03(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\"@\n\tToolchain\x12\x10\n\x08language\x18\x01 \x01(\t\x12\x10\n\x08\x63ompiler\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\"\x98\x01\n\x06Orders\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12(\n\x06\x62uilds\x18\x02 \x03(\x0b\x32\x18.kernelfarm.v1.BuildTask\x12$\n\x04jobs\x18\x03 \x03(\x0b\x32\x16.kernelfarm.v1.JobTask\x12\x0c\n\x04stop\x18\x04 \x03(\x04\x12\x14\n\x0c\x61\x63knowledged\x18\x05 \x03(\x04\x42\x07\n\x05_name\"~\n\x0c\x42uildRequest\x12%\n\x06source\x18\x01 \x01(\x0b\x32\x15.kernelfarm.v1.Source\x12&\n\x07\x64\x65\x66ines\x18\x02 \x03(\x0b\x32\x15.kernelfarm.v1.Define\x12\x0e\n\x06target\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\"i\n\tBuildTask\x12\r\n\x05\x66\x65nce\x18\x01 \x01(\x04\x12,\n\x07request\x18\x02 \x01(\x0b\x32\x1b.kernelfarm.v1.BuildRequest\x12\x11\n\ttimeout_s\x18\x03 \x01(\x01\x12\x0c\n\x04user\x18\x04 \x01(\t\"\xce\x01\n\x07JobTask\x12\r\n\x05\x66\x65nce\x18\x01 \x01(\x04\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x1f\n\x03job\x18\x03 \x01(\x0b\x32\x12.kernelfarm.v1.Job\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12%\n\x07\x65ntries\x18\x05 \x03(\x0b\x32\x14.kernelfarm.v1.Entry\x12\x0c\n\x04user\x18\x06 \x01(\t\x12.\n\x10\x62\x61seline_entries\x18\x07 \x03(\x0b\x32\x14.kernelfarm.v1.Entry\x12\x0e\n\x06\x66\x61mily\x18\x08 \x01(\x05\"8\n\x05\x45ntry\x12\x0e\n\x06\x62inary\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x0f\n\x07offsets\x18\x03 \x03(\x03\"(\n\x08Progress\x12\r\n\x05\x66\x65nce\x18\x01 \x01(\x04\x12\r\n\x05phase\x18\x02 \x01(\t\"\xc8\x02\n\x07Outcome\x12\r\n\x05\x66\x65nce\x18\x01 \x01(\x04\x12%\n\x06status\x18\x02 \x01(\x0e\x32\x15.kernelfarm.v1.Status\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\'\n\x07product\x18\x04 \x01(\x0b\x32\x16.kernelfarm.v1.Product\x12\x0f\n\x07\x63hecked\x18\x05 \x01(\x08\x12\x10\n\x08warnings\x18\x06 \x03(\t\x12%\n\x06timing\x18\x07 \x01(\x0b\x32\x15.kernelfarm.v1.Timing\x12#\n\x05lease\x18\x08 \x01(\x0b\x32\x14.kernelfarm.v1.Lease\x12\x13\n\x06\x61rrays\x18\t \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06ratios\x18\n \x03(\x01\x12.\n\x0f\x62\x61seline_timing\x18\x0b \x01(\x0b\x32\x15.kernelfarm.v1.TimingB\t\n\x07_arrays\"\xcb\x01\n\x07Product\x12\x10\n\x08\x63ompiler\x18\x01 \x01(\t\x12&\n\tartifacts\x18\x02 \x03(\x0b\x32\x13.kernelfarm.v1.File\x12&\n\x07kernels\x18\x03 \x03(\x0b\x32\x15.kernelfarm.v1.Kernel\x12\x0b\n\x03log\x18\x04 \x01(\t\x12)\n\x08geometry\x18\x05 \x01(\x0b\x32\x17.kernelfarm.v1.Geometry\x12&\n\x07\x64\x65\x66ines\x18\x06 \x03(\x0b\x32\x15.kernelfarm.v1.Define\"?\n\x08Geometry\x12\x12\n\nparameters\x18\x01 \x03(\t\x12\x0e\n\x06\x62locks\x18\x02 \x01(\t\x12\x0f\n\x07threads\x18\x03 \x01(\x03\"\x9d\x02\n\x06Kernel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12+\n\tsignature\x18\x03 \x01(\x0b\x32\x18.kernelfarm.v1.Signature\x12+\n\tresources\x18\x04 \x01(\x0b\x32\x18.kernelfarm.v1.Resources\x12\x18\n\x0bmax_threads\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x16\n\x0erequired_block\x18\x06 \x03(\x03\x12\"\n\x05needs\x18\x07 \x03(\x0b\x32\x13.kernelfarm.v1.Size\x12\x35\n\x0especialisation\x18\x08 \x01(\x0b\x32\x1d.kernelfarm.v1.SpecialisationB\x0e\n\x0c_max_threads\"^\n\x0eSpecialisation\x12\'\n\x08\x64\x65\x66\x61ults\x18\x01 \x03(\x0b\x32\x15.kernelfarm.v1.Define\x12\x14\n\x0cshared_bytes\x18\x02 \x01(\t\x12\r\n\x05\x62lock\x18\x03 \x03(\t\"9\n\tSignature\x12,\n\nparameters\x18\x01 \x03(\x0b\x32\x18.kernelfarm.v1.Parameter\"\x83\x01\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x04kind\x18\x02 \x01(\x0e\x32\x1c.kernelfarm.v1.ParameterKind\x12\x17\n\nsize_bytes\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\x14\n\x0coffset_bytes\x18\x04 \x01(\x03\x42\r\n\x0b_size_bytes*\x8d\x02\n\rParameterKind\x12\x1e\n\x1aPARAMETER_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16PARAMETER_KIND_POINTER\x10\x01\x12\x18\n\x14PARAMETER_KIND_LOCAL\x10\x02\x12\x1a\n\x16PARAMETER_KIND_INTEGER\x10\x03\x12\x18\n\x14PARAMETER_KIND_FLOAT\x10\x04\x12\x18\n\x14PARAMETER_KIND_OTHER\x10\x05\x12\x1e\n\x1aPARAMETER_KIND_UNSUPPORTED\x10\x06\x12\x1a\n\x16PARAMETER_KIND_UNIFORM\x10\x07\x12\x1a\n\x16PARAMETER_KIND_UNTYPED\x10\x08\x32\x43\n\x07Workers\x12\x38\n\x04Work\x12\x15.kernelfarm.v1.Report\x1a\x15.kernelfarm.v1.Orders(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1akernelfarm/v1/worker.proto\x12\rkernelfarm.v1\x1a\x17kernelfarm/v1/job.proto\x1a\x1akernelfarm/v1/result.proto\"\xbe\x01\n\x06Report\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x14.kernelfarm.v1.Hello\x12(\n\x08outcomes\x18\x02 \x03(\x0b\x32\x16.kernelfarm.v1.Outcome\x12)\n\x08progress\x18\x03 \x03(\x0b\x32\x17.kernelfarm.v1.Progress\x12\x0f\n\x07goodbye\x18\x04 \x01(\x08\x12)\n\x06update\x18\x05 \x01(\x0b\x32\x19.kernelfarm.v1.WorkerInfo\"@\n\x05Hello\x12)\n\x06worker\x18\x01 \x01(\x0b\x32\x19.kernelfarm.v1.WorkerInfo\x12\x0c\n\x04held\x18\x02 \x03(\x04\"\x94\x02\n\nWorkerInfo\x12\x10\n\x08instance\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\x12$\n\x06offers\x18\x04 \x03(\x0b\x32\x14.kernelfarm.v1.Offer\x12,\n\ntoolchains\x18\x05 \x03(\x0b\x32\x18.kernelfarm.v1.Toolchain\x12\x13\n\x0b\x62uild_slots\x18\x06 \x01(\x05\x12&\n\x08problems\x18\x07 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\x0f\n\x07version\x18\x08 \x01(\t\x12\x0f\n\x07sandbox\x18\t \x01(\t\x12\x10\n\x08\x64raining\x18\n \x01(\x08\x12\x13\n\x0bqueues_jobs\x18\x0b \x01(\x08\"N\n\x05Offer\x12%\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x15.kernelfarm.v1.Device\x12\r\n\x05units\x18\x02 \x03(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\"@\n\tToolchain\x12\x10\n\x08language\x18\x01 \x01(\t\x12\x10\n\x08\x63ompiler\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\"\xa8\x01\n\x06Orders\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12(\n\x06\x62uilds\x18\x02 \x03(\x0b\x32\x18.kernelfarm.v1.BuildTask\x12$\n\x04jobs\x18\x03 \x03(\x0b\x32\x16.kernelfarm.v1.JobTask\x12\x0c\n\x04stop\x18\x04 \x03(\x04\x12\x14\n\x0c\x61\x63knowledged\x18\x05 \x03(\x04\x12\x0e\n\x06recall\x18\x06 \x03(\x04\x42\x07\n\x05_name\"~\n\x0c\x42uildRequest\x12%\n\x06source\x18\x01 \x01(\x0b\x32\x15.kernelfarm.v1.Source\x12&\n\x07\x64\x65\x66ines\x18\x02 \x03(\x0b\x32\x15.kernelfarm.v1.Define\x12\x0e\n\x06target\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\"i\n\tBuildTask\x12\r\n\x05\x66\x65nce\x18\x01 \x01(\x04\x12,\n\x07request\x18\x02 \x01(\x0b\x32\x1b.kernelfarm.v1.BuildRequest\x12\x11\n\ttimeout_s\x18\x03 \x01(\x01\x12\x0c\n\x04user\x18\x04 \x01(\t\"\xce\x01\n\x07JobTask\x12\r\n\x05\x66\x65nce\x18\x01 \x01(\x04\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x1f\n\x03job\x18\x03 \x01(\x0b\x32\x12.kernelfarm.v1.Job\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12%\n\x07\x65ntries\x18\x05 \x03(\x0b\x32\x14.kernelfarm.v1.Entry\x12\x0c\n\x04user\x18\x06 \x01(\t\x12.\n\x10\x62\x61seline_entries\x18\x07 \x03(\x0b\x32\x14.kernelfarm.v1.Entry\x12\x0e\n\x06\x66\x61mily\x18\x08 \x01(\x05\"8\n\x05\x45ntry\x12\x0e\n\x06\x62inary\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x0f\n\x07offsets\x18\x03 \x03(\x03\"(\n\x08Progress\x12\r\n\x05\x66\x65nce\x18\x01 \x01(\x04\x12\r\n\x05phase\x18\x02 \x01(\t\"\xc8\x02\n\x07Outcome\x12\r\n\x05\x66\x65nce\x18\x01 \x01(\x04\x12%\n\x06status\x18\x02 \x01(\x0e\x32\x15.kernelfarm.v1.Status\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\'\n\x07product\x18\x04 \x01(\x0b\x32\x16.kernelfarm.v1.Product\x12\x0f\n\x07\x63hecked\x18\x05 \x01(\x08\x12\x10\n\x08warnings\x18\x06 \x03(\t\x12%\n\x06timing\x18\x07 \x01(\x0b\x32\x15.kernelfarm.v1.Timing\x12#\n\x05lease\x18\x08 \x01(\x0b\x32\x14.kernelfarm.v1.Lease\x12\x13\n\x06\x61rrays\x18\t \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06ratios\x18\n \x03(\x01\x12.\n\x0f\x62\x61seline_timing\x18\x0b \x01(\x0b\x32\x15.kernelfarm.v1.TimingB\t\n\x07_arrays\"\xcb\x01\n\x07Product\x12\x10\n\x08\x63ompiler\x18\x01 \x01(\t\x12&\n\tartifacts\x18\x02 \x03(\x0b\x32\x13.kernelfarm.v1.File\x12&\n\x07kernels\x18\x03 \x03(\x0b\x32\x15.kernelfarm.v1.Kernel\x12\x0b\n\x03log\x18\x04 \x01(\t\x12)\n\x08geometry\x18\x05 \x01(\x0b\x32\x17.kernelfarm.v1.Geometry\x12&\n\x07\x64\x65\x66ines\x18\x06 \x03(\x0b\x32\x15.kernelfarm.v1.Define\"?\n\x08Geometry\x12\x12\n\nparameters\x18\x01 \x03(\t\x12\x0e\n\x06\x62locks\x18\x02 \x01(\t\x12\x0f\n\x07threads\x18\x03 \x01(\x03\"\x9d\x02\n\x06Kernel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12+\n\tsignature\x18\x03 \x01(\x0b\x32\x18.kernelfarm.v1.Signature\x12+\n\tresources\x18\x04 \x01(\x0b\x32\x18.kernelfarm.v1.Resources\x12\x18\n\x0bmax_threads\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x16\n\x0erequired_block\x18\x06 \x03(\x03\x12\"\n\x05needs\x18\x07 \x03(\x0b\x32\x13.kernelfarm.v1.Size\x12\x35\n\x0especialisation\x18\x08 \x01(\x0b\x32\x1d.kernelfarm.v1.SpecialisationB\x0e\n\x0c_max_threads\"^\n\x0eSpecialisation\x12\'\n\x08\x64\x65\x66\x61ults\x18\x01 \x03(\x0b\x32\x15.kernelfarm.v1.Define\x12\x14\n\x0cshared_bytes\x18\x02 \x01(\t\x12\r\n\x05\x62lock\x18\x03 \x03(\t\"9\n\tSignature\x12,\n\nparameters\x18\x01 \x03(\x0b\x32\x18.kernelfarm.v1.Parameter\"\x83\x01\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x04kind\x18\x02 \x01(\x0e\x32\x1c.kernelfarm.v1.ParameterKind\x12\x17\n\nsize_bytes\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\x14\n\x0coffset_bytes\x18\x04 \x01(\x03\x42\r\n\x0b_size_bytes*\x8d\x02\n\rParameterKind\x12\x1e\n\x1aPARAMETER_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16PARAMETER_KIND_POINTER\x10\x01\x12\x18\n\x14PARAMETER_KIND_LOCAL\x10\x02\x12\x1a\n\x16PARAMETER_KIND_INTEGER\x10\x03\x12\x18\n\x14PARAMETER_KIND_FLOAT\x10\x04\x12\x18\n\x14PARAMETER_KIND_OTHER\x10\x05\x12\x1e\n\x1aPARAMETER_KIND_UNSUPPORTED\x10\x06\x12\x1a\n\x16PARAMETER_KIND_UNIFORM\x10\x07\x12\x1a\n\x16PARAMETER_KIND_UNTYPED\x10\x08\x32\x43\n\x07Workers\x12\x38\n\x04Work\x12\x15.kernelfarm.v1.Report\x1a\x15.kernelfarm.v1.Orders(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernelfarm.v1.worker_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PARAMETERKIND']._serialized_start=2640
-  _globals['_PARAMETERKIND']._serialized_end=2909
+  _globals['_PARAMETERKIND']._serialized_start=2677
+  _globals['_PARAMETERKIND']._serialized_end=2946
   _globals['_REPORT']._serialized_start=99
   _globals['_REPORT']._serialized_end=289
   _globals['_HELLO']._serialized_start=291
   _globals['_HELLO']._serialized_end=355
   _globals['_WORKERINFO']._serialized_start=358
-  _globals['_WORKERINFO']._serialized_end=613
-  _globals['_OFFER']._serialized_start=615
-  _globals['_OFFER']._serialized_end=693
-  _globals['_TOOLCHAIN']._serialized_start=695
-  _globals['_TOOLCHAIN']._serialized_end=759
-  _globals['_ORDERS']._serialized_start=762
-  _globals['_ORDERS']._serialized_end=914
-  _globals['_BUILDREQUEST']._serialized_start=916
-  _globals['_BUILDREQUEST']._serialized_end=1042
-  _globals['_BUILDTASK']._serialized_start=1044
-  _globals['_BUILDTASK']._serialized_end=1149
-  _globals['_JOBTASK']._serialized_start=1152
-  _globals['_JOBTASK']._serialized_end=1358
-  _globals['_ENTRY']._serialized_start=1360
-  _globals['_ENTRY']._serialized_end=1416
-  _globals['_PROGRESS']._serialized_start=1418
-  _globals['_PROGRESS']._serialized_end=1458
-  _globals['_OUTCOME']._serialized_start=1461
-  _globals['_OUTCOME']._serialized_end=1789
-  _globals['_PRODUCT']._serialized_start=1792
-  _globals['_PRODUCT']._serialized_end=1995
-  _globals['_GEOMETRY']._serialized_start=1997
-  _globals['_GEOMETRY']._serialized_end=2060
-  _globals['_KERNEL']._serialized_start=2063
-  _globals['_KERNEL']._serialized_end=2348
-  _globals['_SPECIALISATION']._serialized_start=2350
-  _globals['_SPECIALISATION']._serialized_end=2444
-  _globals['_SIGNATURE']._serialized_start=2446
-  _globals['_SIGNATURE']._serialized_end=2503
-  _globals['_PARAMETER']._serialized_start=2506
-  _globals['_PARAMETER']._serialized_end=2637
-  _globals['_WORKERS']._serialized_start=2911
-  _globals['_WORKERS']._serialized_end=2978
+  _globals['_WORKERINFO']._serialized_end=634
+  _globals['_OFFER']._serialized_start=636
+  _globals['_OFFER']._serialized_end=714
+  _globals['_TOOLCHAIN']._serialized_start=716
+  _globals['_TOOLCHAIN']._serialized_end=780
+  _globals['_ORDERS']._serialized_start=783
+  _globals['_ORDERS']._serialized_end=951
+  _globals['_BUILDREQUEST']._serialized_start=953
+  _globals['_BUILDREQUEST']._serialized_end=1079
+  _globals['_BUILDTASK']._serialized_start=1081
+  _globals['_BUILDTASK']._serialized_end=1186
+  _globals['_JOBTASK']._serialized_start=1189
+  _globals['_JOBTASK']._serialized_end=1395
+  _globals['_ENTRY']._serialized_start=1397
+  _globals['_ENTRY']._serialized_end=1453
+  _globals['_PROGRESS']._serialized_start=1455
+  _globals['_PROGRESS']._serialized_end=1495
+  _globals['_OUTCOME']._serialized_start=1498
+  _globals['_OUTCOME']._serialized_end=1826
+  _globals['_PRODUCT']._serialized_start=1829
+  _globals['_PRODUCT']._serialized_end=2032
+  _globals['_GEOMETRY']._serialized_start=2034
+  _globals['_GEOMETRY']._serialized_end=2097
+  _globals['_KERNEL']._serialized_start=2100
+  _globals['_KERNEL']._serialized_end=2385
+  _globals['_SPECIALISATION']._serialized_start=2387
+  _globals['_SPECIALISATION']._serialized_end=2481
+  _globals['_SIGNATURE']._serialized_start=2483
+  _globals['_SIGNATURE']._serialized_end=2540
+  _globals['_PARAMETER']._serialized_start=2543
+  _globals['_PARAMETER']._serialized_end=2674
+  _globals['_WORKERS']._serialized_start=2948
+  _globals['_WORKERS']._serialized_end=3015
 # @@protoc_insertion_point(module_scope)

@@ -53,7 +53,7 @@ class Hello(_message.Message):
     def __init__(self, worker: _Optional[_Union[WorkerInfo, _Mapping]] = ..., held: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class WorkerInfo(_message.Message):
-    __slots__ = ("instance", "name", "role", "offers", "toolchains", "build_slots", "problems", "version", "sandbox", "draining")
+    __slots__ = ("instance", "name", "role", "offers", "toolchains", "build_slots", "problems", "version", "sandbox", "draining", "queues_jobs")
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +64,7 @@ class WorkerInfo(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
+    QUEUES_JOBS_FIELD_NUMBER: _ClassVar[int]
     instance: str
     name: str
     role: str
@@ -74,7 +75,8 @@ class WorkerInfo(_message.Message):
     version: str
     sandbox: str
     draining: bool
-    def __init__(self, instance: _Optional[str] = ..., name: _Optional[str] = ..., role: _Optional[str] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., toolchains: _Optional[_Iterable[_Union[Toolchain, _Mapping]]] = ..., build_slots: _Optional[int] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., version: _Optional[str] = ..., sandbox: _Optional[str] = ..., draining: bool = ...) -> None: ...
+    queues_jobs: bool
+    def __init__(self, instance: _Optional[str] = ..., name: _Optional[str] = ..., role: _Optional[str] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., toolchains: _Optional[_Iterable[_Union[Toolchain, _Mapping]]] = ..., build_slots: _Optional[int] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., version: _Optional[str] = ..., sandbox: _Optional[str] = ..., draining: bool = ..., queues_jobs: bool = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("device", "units", "machine")
@@ -97,18 +99,20 @@ class Toolchain(_message.Message):
     def __init__(self, language: _Optional[str] = ..., compiler: _Optional[str] = ..., machine: _Optional[str] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("name", "builds", "jobs", "stop", "acknowledged")
+    __slots__ = ("name", "builds", "jobs", "stop", "acknowledged", "recall")
     NAME_FIELD_NUMBER: _ClassVar[int]
     BUILDS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    RECALL_FIELD_NUMBER: _ClassVar[int]
     name: str
     builds: _containers.RepeatedCompositeFieldContainer[BuildTask]
     jobs: _containers.RepeatedCompositeFieldContainer[JobTask]
     stop: _containers.RepeatedScalarFieldContainer[int]
     acknowledged: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, name: _Optional[str] = ..., builds: _Optional[_Iterable[_Union[BuildTask, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobTask, _Mapping]]] = ..., stop: _Optional[_Iterable[int]] = ..., acknowledged: _Optional[_Iterable[int]] = ...) -> None: ...
+    recall: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., builds: _Optional[_Iterable[_Union[BuildTask, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobTask, _Mapping]]] = ..., stop: _Optional[_Iterable[int]] = ..., acknowledged: _Optional[_Iterable[int]] = ..., recall: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class BuildRequest(_message.Message):
     __slots__ = ("source", "defines", "target", "machine")

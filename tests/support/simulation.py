@@ -14,7 +14,7 @@ class Simulation:
         self.scheduler = Scheduler(first_fence=1, grace_s=grace_s)
         self.records, self.cache, self.results, self.ceilings = {}, {}, {}, {}
         # What each worker has been told, by fence.
-        self.tasks, self.stopped = {}, set()
+        self.tasks, self.stopped, self.recalled = {}, set(), set()
         self.infos, self.connected = {}, set()
         self.runs = 0
         for worker in workers:
@@ -45,6 +45,8 @@ class Simulation:
                     self.tasks[task.fence] = worker, task
                 case instructions.Stop(_, fence):
                     self.stopped.add(fence)
+                case instructions.Recall(_, fence):
+                    self.recalled.add(fence)
                 case instructions.Dismiss(worker):
                     self.connected.discard(worker)
         for follow_up in follow_ups:

@@ -6,7 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from kernelfarm.model.result import Status
+from kernelfarm.model.result import Lease, Status
 from kernelfarm_tracker.scheduler import events, views
 from tests.support.jobs import builder, job, offer, server
 from tests.support.simulation import Simulation
@@ -15,7 +15,7 @@ WORKERS = [
     builder("gcc12"),
     builder("gcc13", "gcc 13", slots=1),
     server("a", offer("0"), offer("0", backend="opencl", name="PoCL")),
-    server("b", offer("1")),
+    dataclasses.replace(server("b", offer("1")), queues_jobs=True),
     server("wide", offer("0", "1", name="Both")),
 ]
 JOBS = st.builds(
@@ -58,7 +58,19 @@ class Farm(RuleBasedStateMachine):
     @precondition(reachable_tasks)
     @rule(data=st.data(), status=st.sampled_from([Status.OK] * 4 + [Status.LOST, Status.CRASHED]))
     def finish(self, data, status):
-        self.farm.finish(data.draw(st.sampled_from(self.reachable_tasks())), status)
+        self.farm.finish(data.draw(st.sampled_from(self.reachable_tasks())), status, lease=Lease(0, 0.1))
+
+    @rule(user=USERS)
+    def begin_a_quick_sweep(self, user):
+        self.farm.submit(*[job("b")] * 5, user=user)
+        self.finish_builds()
+        for fence in [each for each in self.farm.held("b") if each in self.reachable_tasks()][:1]:
+            self.farm.finish(fence, lease=Lease(0, 0.1))
+
+    @rule()
+    def hand_back(self):
+        for fence in sorted(self.farm.recalled & set(self.reachable_tasks())):
+            self.farm.finish(fence, Status.CANCELLED)
 
     @rule()
     def finish_builds(self):
@@ -89,8 +101,12 @@ class Farm(RuleBasedStateMachine):
 
     @invariant()
     def no_unit_is_leased_twice(self):
-        units = [unit for record in self.farm.records.values() if record.lease for unit in record.lease.units]
-        assert len(units) == len(set(units))
+        """Except to one run on one device of a server that queues them."""
+        holders = {}
+        for record in (each for each in self.farm.records.values() if each.lease):
+            queues = record.lease.worker.startswith("b")
+            holder = (record.run, record.lease.worker, record.lease.draft.device.id) if queues else record.id
+            assert all(holders.setdefault(unit, holder) == holder for unit in record.lease.units)
 
     @invariant()
     def each_unfinished_job_has_a_reason(self):

@@ -45,6 +45,8 @@ class BuildTable:
         # For the scheduler to pass on to their jobs.
         self.ended: deque[BuildEnded] = deque()
         self._lines: dict[tuple[str, str], Rota[BuildState]] = {}
+        # Most events free no builder, and looking for one means asking each.
+        self._may_have_work = False
 
     def need(self, state: JobState, key: str, request: BuildRequest) -> None:
         if key not in self.in_flight:
@@ -75,7 +77,7 @@ class BuildTable:
         worker, build = self.leases.pop(fence)
         del worker.phases[fence]
         worker.builds -= 1
-        build.fence = None
+        build.fence, self._may_have_work = None, True
         if outcome.product:
             self._out.append(SaveBuild(build.key, outcome.product))
         if not self._is_wanted(build):
@@ -87,8 +89,12 @@ class BuildTable:
         else:
             self._end(build, outcome, compiled=True)
 
+    def reconsider(self) -> None:
+        self._may_have_work = True
+
     def dispatch(self) -> None:
-        for needs, line in self._lines.items():
+        lines, self._may_have_work = self._lines.items() if self._may_have_work else (), False
+        for needs, line in lines:
             while line and (worker := self._freest(needs)):
                 build = line.take()
                 if self._is_wanted(build) and build.fence is None and not self._end_from_cache(build):
@@ -118,6 +124,7 @@ class BuildTable:
         for state in waiters:
             if state.run not in build.listed_for:
                 build.listed_for.add(state.run)
+                self._may_have_work = True
                 self._lines.setdefault(build.needs, Rota()).put(state.owner.user, state.run, build, first=first)
 
     def _is_wanted(self, build: BuildState) -> bool:
@@ -130,7 +137,7 @@ class BuildTable:
 
     def _end_from_cache(self, build: BuildState) -> bool:
         """After a compiler is upgraded its old products must not be used, unless there are no others to be had."""
-        current = set().union(*self._registry.compilers(*build.needs).values())
+        current = self._registry.compiler_names(*build.needs)
         for product in build.cached or ():
             if product.compiler in current or (not current and self._registry.settled):
                 self._end(build, Outcome(product=product), compiled=False)

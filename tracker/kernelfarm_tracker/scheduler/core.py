@@ -20,6 +20,7 @@ from kernelfarm_tracker.scheduler.registry import Registry, Worker
 
 # Five heartbeats at the slowest rate that the protocol allows.
 WORKER_PATIENCE_S = 15.0
+_MAY_END_A_WAIT = (events.Tick, events.WorkerJoined, events.WorkerChanged, events.WorkerLeft, events.DrainsSet)
 
 
 class Scheduler:
@@ -45,8 +46,9 @@ class Scheduler:
         self._now = now
         self.registry.settled |= now >= self._grace_s
         self._apply(event)
-        if isinstance(event, events.Tick | events.WorkerJoined | events.WorkerChanged | events.WorkerLeft):
+        if isinstance(event, _MAY_END_A_WAIT):
             self._pipeline.review(now)
+            self.builds.reconsider()
         self.builds.dispatch()
         while self.builds.ended:
             self._pipeline.deliver(self.builds.ended.popleft(), now)
@@ -65,7 +67,7 @@ class Scheduler:
                 self.leases.set_quotas(usual, by_user)
             case events.DrainsSet(names):
                 self.registry.set_drained(names)
-                self.leases.reconsider()
+                self.leases.reopen()
             case events.Cancelled(run, message):
                 self._cancel(run, message)
             case events.CacheAnswered(key, products):
@@ -104,16 +106,18 @@ class Scheduler:
         ]
         for state in states:
             self.jobs.restore(state, event.totals[state.run])
-        for state, record in zip(states, event.records, strict=True):
-            if record.lease is None:
-                self._pipeline.start(state, self._now)
-                continue
+        leased = [(each.lease, state) for state, each in zip(states, event.records, strict=True) if each.lease]
+        for lease, state in sorted(leased, key=lambda pair: pair[0].fence):
             # Its server has until the usual silence is up to come back and claim it.
-            assert record.lease.draft.device
-            absent = WorkerInfo(record.lease.worker, record.lease.draft.device.server, DEVICE_SERVER)
-            worker = self.registry.register(absent, self._now)
+            assert lease.draft.device
+            worker = self.registry.register(
+                WorkerInfo(lease.worker, lease.draft.device.server, DEVICE_SERVER), self._now
+            )
             worker.connected = False
-            self.leases.hold(state, worker, record.lease)
+            self.leases.hold(state, worker, lease)
+        for state in states:
+            if state.lease is None:
+                self._pipeline.start(state, self._now)
 
     def _submit(self, run: str, jobs: Sequence[Job], owner: Owner) -> None:
         family = max(1, sum(job.pairing is not None for job in jobs))
@@ -173,7 +177,9 @@ class Scheduler:
             worker.phases.update({fence: phase for fence, phase in event.phases.items() if fence in worker.phases})
             for outcome in event.outcomes:
                 if outcome.fence in worker.phases:  # otherwise it is late, or someone else's
-                    self._end_task(outcome.fence, self._vetted(worker, outcome))
+                    lease = self.leases.leases.get(outcome.fence)
+                    is_returned = lease is not None and lease.recalled and outcome.status == Status.CANCELLED
+                    self._end_task(outcome.fence, self._vetted(worker, outcome), counts=not is_returned)
                 self._out.append(Acknowledge(worker.instance, outcome.fence))
 
     def _vetted(self, worker: Worker, outcome: Outcome) -> Outcome:
@@ -196,8 +202,9 @@ class Scheduler:
             self.registry.register(dataclasses.replace(heir.info, name=heir.wanted_name), heir.heard)
             self._out.append(Welcome(heir.instance, heir.info.name))
         self._requeue_orphans()
-        for fence in list(worker.phases):
-            self._end_task(fence, _lost(worker, what_happened), counts=counts)
+        for fence in sorted(worker.phases, reverse=True):  # last first, while it still shows which had yet to begin
+            is_ahead = fence in self.leases.leases and self.leases.leases[fence].is_ahead
+            self._end_task(fence, _lost(worker, what_happened), counts=counts and not is_ahead)
 
     def _requeue_orphans(self) -> None:
         for state in self.leases.refresh():
@@ -207,7 +214,7 @@ class Scheduler:
         if fence in self.builds.leases:
             self.builds.report(fence, outcome, counts=counts)
             return
-        state = self.leases.release(fence)
+        state = self.leases.release(fence, outcome.lease.end - outcome.lease.start if outcome.lease else None)
         if state.stage is None:  # it was cancelled
             return
         state.attempts -= not counts

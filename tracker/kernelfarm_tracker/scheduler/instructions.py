@@ -57,6 +57,14 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class Recall:
+    """Stop it only if it hasn't begun."""
+
+    worker: str
+    fence: int
+
+
+@dataclass(frozen=True, slots=True)
 class Acknowledge:
     worker: str
     fence: int
@@ -69,5 +77,5 @@ class Dismiss:
     worker: str
 
 
-Order: TypeAlias = Welcome | Assign | Stop | Acknowledge | Dismiss
+Order: TypeAlias = Welcome | Assign | Stop | Recall | Acknowledge | Dismiss
 Instruction: TypeAlias = SaveJob | SaveBuild | SaveCeiling | LookUp | Publish | Order

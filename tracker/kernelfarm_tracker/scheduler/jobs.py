@@ -63,13 +63,9 @@ class JobState:
 
     def idle_defines(self) -> list[str]:
         """Return a warning for each define that its generated kernels had no use for."""
-        build = self.draft().build
+        build = self.draft().build if self.job.programs[0].is_generated else None
         unused = [name for name in self.job.defines if build and name not in build.defines]
-        return [
-            f"{name} changes none of this job's kernels on this device"
-            for name in unused
-            if self.job.programs[0].is_generated
-        ]
+        return [f"{name} changes none of this job's kernels on this device" for name in unused]
 
     def draft(self, status: Status = Status.OK, message: str = "") -> Result:
         """Return the result so far."""
@@ -98,6 +94,8 @@ class JobState:
 class RunState:
     total: int = 0
     unfinished: dict[str, JobState] = field(default_factory=dict)
+    # The seconds that its jobs have been taking on each device.
+    paces: dict[tuple[str, ...], float] = field(default_factory=dict)
 
 
 class JobTable:
@@ -123,8 +121,8 @@ class JobTable:
     def finish(self, state: JobState, result: Result) -> None:
         if state.job.probe:
             self._ceilings.learn(state.job.probe, result)
-        if result.device:
-            result = dataclasses.replace(result, device=self._ceilings.of(result.device))
+        if result.device and (device := self._ceilings.of(result.device)) is not result.device:
+            result = dataclasses.replace(result, device=device)
         run = self.runs[state.run]
         del run.unfinished[state.id]
         self.unfinished_by_user[state.owner.user] -= 1
@@ -132,7 +130,7 @@ class JobTable:
             del self.runs[state.run]
             self.unfinished_by_user = +self.unfinished_by_user  # forgets the users who have none
         state.stage, state.lease = None, None
-        self._out.append(SaveJob(dataclasses.replace(self._record(state), result=result)))
+        self._out.append(SaveJob(self._record(state, result)))
         self._out.append(Publish(state.run, result, run.total, is_last=not run.unfinished))
 
     def fail(self, state: JobState, status: Status, message: str) -> None:
@@ -145,7 +143,15 @@ class JobTable:
             made = [each.artifacts for each in (*builds, *state.written, *state.products.values()) if each]
             yield from (file.digest for files in (state.job.files(), *made) for file in files)
 
-    def _record(self, state: JobState) -> JobRecord:
+    def _record(self, state: JobState, result: Result | None = None) -> JobRecord:
         return JobRecord(
-            state.id, state.run, state.job, state.binding, state.attempts, state.lease, None, state.owner, state.family
+            state.id,
+            state.run,
+            state.job,
+            state.binding,
+            state.attempts,
+            state.lease,
+            result,
+            state.owner,
+            state.family,
         )

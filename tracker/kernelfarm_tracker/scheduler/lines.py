@@ -2,12 +2,16 @@
 
 import bisect
 from collections import deque
+from collections.abc import Iterable, KeysView, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernelfarm.model.tasks import Offer
 from kernelfarm_tracker.scheduler.jobs import JobState
 from kernelfarm_tracker.scheduler.registry import Registry, Slot
+
+# Selectors are users' text, and there is no end to them.
+_MOST_REMEMBERED_POOLS = 4096
 
 
 class Pool(NamedTuple):
@@ -38,34 +42,71 @@ class Party:
     jobs: deque[JobState] = field(default_factory=deque)
 
 
-@dataclass(slots=True, eq=False)
+class Hardware:
+    """A pool's devices, best first."""
+
+    def __init__(self, slots: list[Slot]) -> None:
+        self.slots = slots
+        self.places: dict[str, list[int]] = {}
+        for place, slot in enumerate(slots):
+            for unit in slot.offer.units:
+                self.places.setdefault(unit, []).append(place)
+
+
 class Line:
-    slots: list[Slot]
-    parties: dict[str, Party] = field(default_factory=dict)
+    def __init__(self, hardware: Hardware) -> None:
+        self.parties: dict[str, Party] = {}
+        self.use(hardware)
 
     @property
-    def units(self) -> set[str]:
-        return {unit for slot in self.slots for unit in slot.offer.units}
+    def slots(self) -> list[Slot]:
+        return self._hardware.slots
+
+    @property
+    def units(self) -> KeysView[str]:
+        return self._hardware.places.keys()
+
+    def slots_on(self, units: Sequence[str]) -> list[Slot]:
+        return [self.slots[place] for place in self._hardware.places.get(units[0], ())]
+
+    def use(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        self.reopen_all()
+
+    def reopen_all(self) -> None:
+        # The places of the slots that may be free, best last, so that no dispatch looks at a thousand busy ones.
+        self.open = list(range(len(self.slots) - 1, -1, -1))
+
+    def reopen(self, units: Iterable[str]) -> None:
+        for place in {place for unit in units for place in self._hardware.places.get(unit, ())}:
+            at = bisect.bisect_left(self.open, -place, key=int.__neg__)
+            if self.open[at : at + 1] != [place]:
+                self.open.insert(at, place)
 
 
 class Lines:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self.by_pool: dict[Pool, Line] = {}
+        self._hardware: dict[Pool, Hardware] = {}
+        self._hardware_as_of = registry.changes
 
     def slots_for(self, state: JobState) -> list[Slot]:
-        pool = Pool.wanted_by(state)
-        return self.by_pool[pool].slots if pool in self.by_pool else self._slots_of(pool)
+        return self._hardware_of(Pool.wanted_by(state)).slots
 
-    def add(self, state: JobState, now: float) -> None:
+    def add(self, state: JobState, now: float) -> Line | None:
+        """Return the line if the job's run is new in it."""
         pool = Pool.wanted_by(state)
-        if pool not in self.by_pool:
-            self.by_pool[pool] = Line(self._slots_of(pool))
-        jobs = self.by_pool[pool].parties.setdefault(state.run, Party(now)).jobs
-        if jobs and state.order < jobs[-1].order:
-            bisect.insort(jobs, state, key=lambda each: each.order)
+        if (line := self.by_pool.get(pool)) is None:
+            line = self.by_pool[pool] = Line(self._hardware_of(pool))
+        if (party := line.parties.get(state.run)) is None:
+            line.parties[state.run] = Party(now, deque([state]))
+            return line
+        if state.order < party.jobs[-1].order:
+            bisect.insort(party.jobs, state, key=lambda each: each.order)
         else:
-            jobs.append(state)
+            party.jobs.append(state)
+        return None
 
     def take(self, party: Party, now: float) -> JobState:
         state, party.since = party.jobs.popleft(), now
@@ -81,7 +122,7 @@ class Lines:
         """After the registry has changed: take out and return the jobs whose devices are all gone."""
         orphans = []
         for pool, line in list(self.by_pool.items()):
-            line.slots = self._slots_of(pool)
+            line.use(self._hardware_of(pool))
             if not line.slots:
                 orphans += [state for party in self.by_pool.pop(pool).parties.values() for state in party.jobs]
         return sorted(orphans, key=lambda state: state.order)
@@ -91,6 +132,12 @@ class Lines:
         if not self.by_pool[pool].parties:
             del self.by_pool[pool]
 
-    def _slots_of(self, pool: Pool) -> list[Slot]:
-        slots = self._registry.matching(pool.selector, (pool.backend,))
-        return [slot for slot in slots if Pool.of(pool.selector, slot.offer) == pool]
+    def _hardware_of(self, pool: Pool) -> Hardware:
+        if self._hardware_as_of != self._registry.changes or len(self._hardware) > _MOST_REMEMBERED_POOLS:
+            self._hardware, self._hardware_as_of = {}, self._registry.changes
+        if (found := self._hardware.get(pool)) is None:
+            slots = self._registry.matching(pool.selector, (pool.backend,))
+            found = self._hardware[pool] = Hardware(
+                [each for each in slots if Pool.of(pool.selector, each.offer) == pool]
+            )
+        return found

@@ -1,15 +1,15 @@
 """A job's way to the queue: bind it to a model, verify it, and have it built."""
 
 import dataclasses
-import math
 
 from kernelfarm.model import geometry, verifier
 from kernelfarm.model.job import blame_side
 from kernelfarm.model.languages import BUILT_BY_DRIVER, REMEDIES
+from kernelfarm.model.memo import Memo
 from kernelfarm.model.overview import Stage
-from kernelfarm.model.result import Build, Status, TaskFailedError
+from kernelfarm.model.result import Build, Resources, Status, TaskFailedError
 from kernelfarm.model.target import Target
-from kernelfarm.model.tasks import BUILDER, BuildRequest, Offer, Product
+from kernelfarm.model.tasks import BUILDER, BuildRequest, Entry, Offer, Product
 from kernelfarm_tracker.scheduler import placement
 from kernelfarm_tracker.scheduler.builds import BuildEnded, BuildState, BuildTable
 from kernelfarm_tracker.scheduler.comparing import BuiltSide
@@ -17,6 +17,7 @@ from kernelfarm_tracker.scheduler.jobs import JobState, JobTable
 from kernelfarm_tracker.scheduler.leases import LeaseTable
 from kernelfarm_tracker.scheduler.records import Binding
 from kernelfarm_tracker.scheduler.registry import Registry
+from kernelfarm_tracker.scheduler.waiting import WaitingRoom
 
 # How long a job waits for a model that it has been bound to: enough to restart its server.
 RETURN_PATIENCE_S = 60.0
@@ -25,9 +26,10 @@ RETURN_PATIENCE_S = 60.0
 class Pipeline:
     def __init__(self, registry: Registry, jobs: JobTable, builds: BuildTable, leases: LeaseTable) -> None:
         self._registry, self._jobs, self._builds, self._leases = registry, jobs, builds, leases
-        self._placing: dict[str, JobState] = {}
-        # Nothing can change for those jobs until the registry does, or until one runs out of patience.
-        self._reviewed, self._next_deadline = (0, False), math.inf
+        self._placing = WaitingRoom()
+        # Jobs that are alike share these, which saves a long queue most of its memory.
+        self._requests = Memo[tuple[tuple[str, ...], list[BuildRequest]]]()
+        self._built = Memo[tuple[tuple[Entry, ...], Build]]()
 
     def start(self, state: JobState, now: float) -> None:
         """Send a job through from the beginning, for the first time or again."""
@@ -38,15 +40,18 @@ class Pipeline:
         self._place(state, now)
 
     def withdraw(self, state: JobState) -> None:
-        self._placing.pop(state.id, None)
+        self._placing.remove(state)
         self._builds.abandon(state)
 
     def review(self, now: float) -> None:
         """Look again at the jobs that wait for a device or a compiler to exist."""
-        if (seen := (self._registry.changes, self._registry.settled)) != self._reviewed or now >= self._next_deadline:
-            self._reviewed, self._next_deadline = seen, math.inf
-            for state in list(self._placing.values()):
-                self._place(self._placing.pop(state.id), now)
+
+        def has_news(state: JobState, is_impatient: bool) -> bool:
+            registry = self._registry
+            return placement.can_go_on(registry, state) or (is_impatient and placement.is_hopeless(registry, state))
+
+        for state in self._placing.release(now, has_news):
+            self._place(state, now)
         for build in self._builds.stranded():
             for state in list(build.waiters.values()):
                 self._give_up_or_wait(state, build, now)
@@ -95,10 +100,8 @@ class Pipeline:
             self._bind(state, bindings, now)
         elif state.binding and (offer := placement.best_offer(self._registry, state)):
             self._build(state, Target.parse(offer.device.target), offer)
-        elif now < state.patience_ends or not self._registry.settled or placement.candidates(self._registry, state):
-            self._placing[state.id] = state
-            if now < state.patience_ends:
-                self._next_deadline = min(self._next_deadline, state.patience_ends)
+        elif now < state.patience_ends or not placement.is_hopeless(self._registry, state):
+            self._placing.add(state, now)
         else:
             self._fail(state, Status.NO_DEVICE, placement.explain_no_device(self._registry, state))
 
@@ -137,8 +140,13 @@ class Pipeline:
         machine = state.offer.machine if state.offer else Target.parse(state.target).architecture
         # A written kernel has its defines in its text, so one that a sweep doesn't change is compiled once.
         defines = {} if state.written else state.subject.defines
-        requests = [BuildRequest(source, defines, state.target, machine) for source in state.program.sources]
-        state.keys = tuple(request.key() for request in requests)
+        sources, target = state.program.sources, state.target
+
+        def make_requests() -> tuple[tuple[str, ...], list[BuildRequest]]:
+            requests = [BuildRequest(source, defines, target, machine) for source in sources]
+            return tuple(request.key() for request in requests), requests
+
+        state.keys, requests = self._requests.get([sources], (repr(defines), target, machine), make_requests)
         state.products = dict.fromkeys(state.keys)
         for key, request in zip(state.keys, requests, strict=True):
             self._builds.need(state, key, request)
@@ -167,22 +175,19 @@ class Pipeline:
 
     def _verify(self, state: JobState, products: list[Product], now: float) -> None:
         assert state.program
-        made = [*products, *state.written]
-        state.build = Build(
-            cached=not state.caused_build,
-            target=state.target,
-            compiler=", ".join(dict.fromkeys(product.compiler for product in made)),
-            artifacts=tuple(artifact for product in made for artifact in product.artifacts),
-            log="\n".join(product.log for product in products if product.log),
-            defines={name: value for product in state.written for name, value in product.defines.items()},
-        )
         try:
             target = Target.parse(state.target)
-            state.entries, resources = verifier.verify_binaries(state.subject, state.program, products, target)
+            entries, resources = verifier.verify_binaries(state.subject, state.program, products, target)
         except Exception as error:
+            state.build = _describe_build(state, products, Resources())
             self._reject(state, error)
             return
-        state.build = dataclasses.replace(state.build, resources=resources)
+        state.entries, state.build = self._built.get(
+            (*products, *state.written),
+            (entries, resources, state.target, state.caused_build),
+            lambda: (entries, _describe_build(state, products, resources)),
+        )
+        state.products.clear()
         if state.builds_baseline:
             state.baseline = BuiltSide(state.program, state.entries, state.build)
             state.build, state.caused_build = None, False
@@ -203,3 +208,16 @@ class Pipeline:
         elif (has_builders or language in BUILT_BY_DRIVER) and now >= state.patience_ends:
             problem = f"no worker can compile {build.request.source.path}{f' for {machine}' if machine else ''}."
             self._blame(state, Status.COMPILE_ERROR, f"{problem} {REMEDIES.get(language, '')}".strip())
+
+
+def _describe_build(state: JobState, products: list[Product], resources: Resources) -> Build:
+    made = [*products, *state.written]
+    return Build(
+        cached=not state.caused_build,
+        target=state.target,
+        compiler=", ".join(dict.fromkeys(product.compiler for product in made)),
+        artifacts=tuple(artifact for product in made for artifact in product.artifacts),
+        resources=resources,
+        log="\n".join(product.log for product in products if product.log),
+        defines={name: value for product in state.written for name, value in product.defines.items()},
+    )

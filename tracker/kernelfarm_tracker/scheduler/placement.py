@@ -13,13 +13,9 @@ from kernelfarm_tracker.scheduler.registry import Registry, Slot
 _MOST_LISTED = 12
 
 
-def binding_of(offer: Offer) -> Binding:
-    return Binding(offer.device.backend, offer.device.name)
-
-
 def candidates(registry: Registry, state: JobState) -> list[Slot]:
-    slots = registry.matching(state.job.placement.selector, state.job.backends)
-    return [slot for slot in slots if state.binding in (None, binding_of(slot.offer))]
+    wish = state.job.placement.selector, state.job.backends
+    return registry.by_model(*wish).get(state.binding, []) if state.binding else registry.matching(*wish)
 
 
 def best_offer(registry: Registry, state: JobState) -> Offer | None:
@@ -31,12 +27,19 @@ def choose(registry: Registry, state: JobState) -> list[Binding]:
     required = [Binding(model.backend, model.name) for model in state.job.placement.required]
     if not Selector.parse(state.job.placement.selector).every_model:
         best = None if required else best_offer(registry, state)
-        return [binding_of(best)] if best else list(dict.fromkeys(required))
-    slots = candidates(registry, state)
-    connected = dict.fromkeys(binding_of(slot.offer) for slot in slots if slot.worker.connected)
+        return [Binding(best.device.backend, best.device.name)] if best else list(dict.fromkeys(required))
+    models = registry.by_model(state.job.placement.selector, state.job.backends)
     # "all" must not quietly mean fewer devices because a server is between two streams.
-    complete = registry.settled and all(binding_of(slot.offer) in connected for slot in slots)
-    return list(connected | dict.fromkeys(required)) if complete else []
+    complete = registry.settled and all(any(slot.worker.connected for slot in slots) for slots in models.values())
+    return list(dict.fromkeys([*models, *required])) if complete else []
+
+
+def can_go_on(registry: Registry, state: JobState) -> bool:
+    return bool(best_offer(registry, state) if state.binding else choose(registry, state))
+
+
+def is_hopeless(registry: Registry, state: JobState) -> bool:
+    return registry.settled and not candidates(registry, state)
 
 
 def explain_no_device(registry: Registry, state: JobState) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kernelfarm.model.device import DeviceState
 from kernelfarm.model.selector import Selector, preference
 from kernelfarm.model.tasks import Offer, WorkerInfo
+from kernelfarm_tracker.scheduler.records import Binding
 
 
 @dataclass(slots=True, eq=False)
@@ -52,23 +53,20 @@ class Registry:
         self.settled = False
         self.changes = 0
         self.drained = frozenset[str]()
+        self._by_name: dict[tuple[str, str], Worker] = {}
+        self._compiler_names: dict[tuple[str, str], set[str]] = {}
         self._matches: dict[tuple[str, tuple[str, ...]], list[Slot]] = {}
+        self._by_model: dict[tuple[str, tuple[str, ...]], dict[Binding, list[Slot]]] = {}
         self._compilers: dict[tuple[str, str], dict[Worker, set[str]]] = {}
 
-    def namesake(self, info: WorkerInfo) -> Worker | None:
-        return next(
-            (
-                worker
-                for worker in self.workers.values()
-                if (worker.info.name, worker.info.role) == (info.name, info.role) and worker.instance != info.instance
-            ),
-            None,
-        )
+    def namesake(self, info: WorkerInfo, name: str | None = None) -> Worker | None:
+        found = self._by_name.get((name or info.name, info.role))
+        return found if found and found.instance != info.instance else None
 
     def register(self, info: WorkerInfo, now: float) -> Worker:
         """Add a worker under a name of its own, or update it."""
         names = itertools.chain([info.name], (f"{info.name}-{number}" for number in itertools.count(2)))
-        name = next(name for name in names if not self.namesake(dataclasses.replace(info, name=name)))
+        name = next(name for name in names if not self.namesake(info, name))
         offers = [
             dataclasses.replace(
                 offer,
@@ -79,7 +77,8 @@ class Registry:
             for offer in info.offers
         ]
         worker = self.workers.setdefault(info.instance, Worker(info, now, info.name, now))
-        worker.info = dataclasses.replace(info, name=name, offers=tuple(offers))
+        self._unname(worker)
+        worker.info, self._by_name[name, info.role] = dataclasses.replace(info, name=name, offers=tuple(offers)), worker
         worker.heard, worker.connected, worker.drained = now, True, name in self.drained
         self._forget_answers()
         return worker
@@ -91,6 +90,7 @@ class Registry:
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.instance]
+        self._unname(worker)
         self._forget_answers()
 
     def heir_of(self, gone: Worker) -> Worker | None:
@@ -109,6 +109,7 @@ class Registry:
         if key not in self._matches:
             if len(self._matches) > 4096:  # selectors are users' text, and there is no end to them
                 self._matches.clear()
+                self._by_model.clear()
             selector = Selector.parse(selector_text)
             usable = [slot for slot in self.slots() if slot.offer.device.state != DeviceState.WITHDRAWN]
             found = [slot for slot in usable if slot.offer.device.backend in backends]
@@ -117,6 +118,15 @@ class Registry:
                 key=lambda slot: preference(slot.offer.device),
             )
         return self._matches[key]
+
+    def by_model(self, selector_text: str, backends: tuple[str, ...]) -> dict[Binding, list[Slot]]:
+        """Return the same devices, in the order of each model's best."""
+        key, slots = (selector_text, backends), self.matching(selector_text, backends)
+        if key not in self._by_model:
+            models = self._by_model[key] = {}
+            for slot in slots:
+                models.setdefault(Binding(slot.offer.device.backend, slot.offer.device.name), []).append(slot)
+        return self._by_model[key]
 
     def compilers(self, language: str, machine: str) -> dict[Worker, set[str]]:
         """Return the workers that can make such a build, and the compilers that they would use."""
@@ -129,7 +139,18 @@ class Registry:
             }
         return self._compilers[key]
 
+    def compiler_names(self, language: str, machine: str) -> set[str]:
+        if (language, machine) not in self._compiler_names:
+            self._compiler_names[language, machine] = set().union(*self.compilers(language, machine).values())
+        return self._compiler_names[language, machine]
+
+    def _unname(self, worker: Worker) -> None:
+        if self._by_name.get(key := (worker.info.name, worker.info.role)) is worker:
+            del self._by_name[key]
+
     def _forget_answers(self) -> None:
+        self._compiler_names.clear()
         self.changes += 1
         self._matches.clear()
         self._compilers.clear()
+        self._by_model.clear()

@@ -125,7 +125,7 @@ def _why_queued(scheduler: Scheduler, state: JobState) -> str:
         )
     offer = slots[0].offer
     wanted = offer.device.id if len(slots) == 1 else f"one of {len(slots)} {offer.device.name}"
-    holder = next((leases.holders[unit].state for unit in offer.units if unit in leases.holders), None)
+    holder = next((leases.holders[unit].first.state for unit in offer.units if unit in leases.holders), None)
     if holder is None or holder.run == state.run:
         return f"waiting for {wanted}"
     outranked = f", of priority {holder.owner.priority}" * (holder.owner.priority > state.owner.priority)

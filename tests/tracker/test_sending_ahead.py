@@ -1,0 +1,102 @@
+import dataclasses
+
+import pytest
+
+from kernelfarm.model.result import Lease, Status
+from kernelfarm.model.tasks import JobTask
+from kernelfarm_tracker.scheduler.tenure import MOST_AHEAD
+from tests.support.jobs import builder, job, offer, server
+from tests.support.simulation import Simulation
+
+
+def queueing(name, unit):
+    return dataclasses.replace(server(name, offer(unit)), queues_jobs=True)
+
+
+def finish_first(farm, seconds=0.05, worker=None):
+    farm.finish(farm.held(worker, JobTask)[0], lease=Lease(0, seconds))
+
+
+def hand_back(farm):
+    for fence in sorted(farm.recalled & set(farm.held())):
+        farm.finish(fence, Status.CANCELLED)
+
+
+@pytest.fixture
+def farm():
+    """One job of 50 ms has ended, so five are behind the one that runs."""
+    farm = Simulation(builder(), queueing("a", "0"))
+    farm.submit(*[job()] * 300, user="sweeper")
+    farm.build_all()
+    assert list(farm.running()) == ["r1-1"]
+    finish_first(farm)
+    assert list(farm.running()) == [f"r1-{number}" for number in range(2, 8)]
+    return farm
+
+
+@pytest.mark.parametrize(("seconds", "held"), [(1e-4, MOST_AHEAD + 1), (0.1, 3), (0.3, 1)])
+def test_how_many_go_ahead_follows_from_how_long_they_take(seconds, held):
+    farm = Simulation(builder(), queueing("a", "0"))
+    farm.submit(*[job()] * 300)
+    farm.build_all()
+    finish_first(farm, seconds)
+    assert len(farm.held()) == held
+
+
+def test_they_are_topped_up_in_batches(farm):
+    counts = []
+    for _ in range(4):
+        finish_first(farm)
+        counts.append(len(farm.held()))
+    assert counts == [5, 4, 6, 5]
+
+
+def test_a_newcomer_is_still_next_and_those_taken_back_lose_neither_a_try_nor_their_order(farm):
+    farm.submit(job(), user="laptop")
+    assert farm.recalled == set(farm.held()[1:])
+    hand_back(farm)
+    finish_first(farm)
+    assert list(farm.running()) == ["r2-1"]
+    finish_first(farm)
+    assert next(iter(farm.running())) == "r1-3"
+    farm.finish_all()
+    assert {(each.status, each.attempts) for each in farm.results.values()} == {("ok", 1)}
+
+
+def test_one_that_had_begun_before_its_recall_just_ends(farm):
+    farm.submit(job(), user="laptop")
+    finish_first(farm)
+    finish_first(farm)
+    assert farm.statuses()["r1-3"] == "ok"
+
+
+def test_those_behind_a_long_job_are_taken_back(farm):
+    farm.wait(2)
+    hand_back(farm)
+    farm.wait(1)
+    assert list(farm.running()) == ["r1-2"]
+
+
+def test_a_servers_death_costs_only_the_running_job_a_try_and_that_one_then_goes_alone(farm):
+    farm.kill("a")
+    farm.join(dataclasses.replace(queueing("a", "0"), instance="again"))
+    assert list(farm.running()) == ["r1-2"]
+    farm.finish_all()
+    assert {each.job for each in farm.results.values() if each.attempts > 1} == {"r1-2"}
+
+
+def test_a_restart_keeps_them_all(farm):
+    before = farm.running()
+    farm.restart()
+    farm.join(queueing("a", "0"))
+    assert (farm.running(), farm.stopped) == (before, set())
+    farm.finish_all()
+    assert {(each.status, each.attempts) for each in farm.results.values()} == {("ok", 1)}
+
+
+def test_the_end_of_a_sweep_is_shared_out():
+    farm = Simulation(builder(), queueing("a", "0"), queueing("b", "1"))
+    farm.submit(*[job()] * 23)
+    farm.build_all()
+    finish_first(farm, 1e-4, "a")
+    assert (len(farm.held("a")), len(farm.held("b"))) == (11, 1)

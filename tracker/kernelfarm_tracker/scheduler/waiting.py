@@ -1,0 +1,47 @@
+"""Jobs that wait for a device to exist."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from kernelfarm_tracker.scheduler.jobs import JobState
+
+
+@dataclass(slots=True)
+class _Group:
+    jobs: dict[str, JobState] = field(default_factory=dict)
+    # The first end of patience, and the first that was still to come when its job was added.
+    earliest: float = math.inf
+    deadline: float = math.inf
+
+
+class WaitingRoom:
+    """Jobs that want the same thing are grouped, so that a server's arrival costs one look for each group."""
+
+    def __init__(self) -> None:
+        self._groups: dict[Hashable, _Group] = {}
+
+    def add(self, state: JobState, now: float) -> None:
+        group = self._groups.setdefault(_wish(state), _Group())
+        group.jobs[state.id] = state
+        group.earliest = min(group.earliest, state.patience_ends)
+        if now < state.patience_ends:
+            group.deadline = min(group.deadline, state.patience_ends)
+
+    def remove(self, state: JobState) -> None:
+        if self._groups and (group := self._groups.get(_wish(state))):
+            group.jobs.pop(state.id, None)
+
+    def release(self, now: float, has_news: Callable[[JobState, bool], bool]) -> Iterator[JobState]:
+        """Take out those to look at again. `has_news` gets one of a group, and whether any is out of patience."""
+        released: list[JobState] = []
+        for wish, group in list(self._groups.items()):
+            first = next(iter(group.jobs.values()), None)
+            if first is None or now >= group.deadline or has_news(first, now >= group.earliest):
+                released += self._groups.pop(wish).jobs.values()
+        return iter(sorted(released, key=lambda state: state.order))
+
+
+def _wish(state: JobState) -> Hashable:
+    placement = state.job.placement
+    return placement.selector, placement.required, state.job.backends, state.binding
