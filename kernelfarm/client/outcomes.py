@@ -1,6 +1,7 @@
 """The lists that the API returns."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from kernelfarm.model.comparison import Comparison, comparisons_in
 from kernelfarm.model.errors import UsageError
@@ -8,18 +9,54 @@ from kernelfarm.model.evidence import Verdict
 from kernelfarm.model.overview import Context
 from kernelfarm.model.result import Result
 
+if TYPE_CHECKING:
+    import pandas
+
+    from kernelfarm.reports.rows import Row
+
 _FAILING = {"slower": {Verdict.SLOWER}, "inconclusive": {Verdict.SLOWER, Verdict.INCONCLUSIVE}}
 
 
-class Results(list[Result]):
+class _Tabular:
+    """Jobs as pandas and notebooks take them. What that needs is loaded when it is used."""
+
+    run: str
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return a row for each job. The size n is the column size_n, and the define BLOCK is define_BLOCK."""
+        from kernelfarm.reports.table import data_frame
+
+        return data_frame(self._rows(), paired=self._is_paired())
+
+    def _repr_html_(self, unfinished: int = 0) -> str:
+        from kernelfarm.reports.notebook import cell_html
+
+        return cell_html(self.run, self._rows(), paired=self._is_paired(), unfinished=unfinished)
+
+    def _rows(self) -> list["Row"]:
+        raise NotImplementedError
+
+    def _is_paired(self) -> bool:
+        raise NotImplementedError
+
+
+class Results(list[Result], _Tabular):
     """A run's results, in the order of their jobs."""
 
     def __init__(self, results: Iterable[Result] = (), run: str = "") -> None:
         super().__init__(results)
         self.run = run
 
+    def _rows(self) -> list["Row"]:
+        from kernelfarm.reports.rows import rows_of
 
-class Comparisons(list[Comparison]):
+        return rows_of(self, paired=self._is_paired())
+
+    def _is_paired(self) -> bool:
+        return any(result.versus for result in self)
+
+
+class Comparisons(list[Comparison], _Tabular):
     """A run's comparisons. Its `results` also have the jobs that ran alone, being new."""
 
     def __init__(self, results: Results, context: Context) -> None:
@@ -31,6 +68,13 @@ class Comparisons(list[Comparison]):
         """Return whether every job is ok and none is slower, nor inconclusive if that is to fail too."""
         failing = failing_verdicts(fail_on)
         return all(result.ok for result in self.results) and not any(each.verdict in failing for each in self)
+
+    def _rows(self) -> list["Row"]:
+        by_job = {row.result.job: row for row in self.results._rows()}
+        return [by_job[each.job] for each in self if each.job in by_job]
+
+    def _is_paired(self) -> bool:
+        return True
 
 
 def failing_verdicts(fail_on: str) -> set[Verdict]:

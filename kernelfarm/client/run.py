@@ -1,7 +1,7 @@
 """A run that a client follows."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
@@ -13,6 +13,9 @@ from kernelfarm.model.errors import FarmError
 from kernelfarm.model.overview import Context, Pending, RunSummary
 from kernelfarm.model.result import Result, job_position, share_ceilings
 from kernelfarm.v1 import farm_pb2
+
+if TYPE_CHECKING:
+    import pandas
 
 # Whoever cancels is waiting for their prompt.
 CANCEL_PATIENCE_S = 3.0
@@ -102,6 +105,23 @@ class Run:
         if not self.done:
             request = farm_pb2.WatchRequest(run=self.id, follow=True)
             self._receive(lambda: self._connection.farm.Watch(request))
+
+    def report(self, format: str = "html", *, fail_on: str = "slower") -> str:
+        """Return the results so far as html, markdown, junit, csv or gbench. `fail_on` is for junit."""
+        return self.reports(format, fail_on=fail_on)[format]
+
+    def reports(self, *formats: str, fail_on: str = "slower") -> dict[str, str]:
+        """Return several formats of one report, by name."""
+        from kernelfarm.client.reporting import render_reports
+
+        return render_reports(Records(self._connection), self.results, self.pending, formats, fail_on)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return a row for each result so far."""
+        return self.results.to_pandas()
+
+    def _repr_html_(self) -> str:
+        return self.results._repr_html_(self.total - self.finished)
 
     def __repr__(self) -> str:
         return f"<Run {self.id}: {len(self._arrived)} of {self.total} jobs finished>"

@@ -1,0 +1,98 @@
+"""`kfarm report`."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from kernelfarm.cli import options as opt
+from kernelfarm.cli.following import open_farm
+from kernelfarm.model.errors import UsageError
+from kernelfarm.reports.formats import FORMATS, format_named, format_of
+
+_EXTENSIONS = ", ".join(each.extensions[0] for each in FORMATS.values())
+
+
+def report(
+    run_id: opt.RunId,
+    outputs: Annotated[
+        list[Path] | None,
+        Option("-o", "--output", metavar="FILE", help=f"Its extension gives the format: {_EXTENSIONS}. Repeatable."),
+    ] = None,
+    format_name: Annotated[
+        str | None,
+        Option("--format", metavar="|".join(FORMATS), help="Default: by the extension, or markdown with no -o."),
+    ] = None,
+    fail_on: Annotated[
+        str, Option(metavar="slower|inconclusive", help="Which verdicts are failures in JUnit XML.")
+    ] = "slower",
+    wait: Annotated[bool, Option("--wait", help="Wait for the run's end. Ctrl-C leaves it running.")] = False,
+    tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
+) -> None:
+    """Write a run as HTML, Markdown, JUnit XML, CSV or Google Benchmark JSON. Exits 0 whatever its verdicts."""
+    from kernelfarm.client.outcomes import failing_verdicts
+
+    failing_verdicts(fail_on)
+    named = format_named(format_name).name if format_name is not None else None
+    formats = {path: _format_for(path, named, len(outputs or ()) > 1) for path in outputs or ()}
+    wanted = list(formats.values()) or [named or "markdown"]
+    with open_farm(tracker, ca) as farm:
+        run = farm.get(run_id)
+        if wait:
+            run.wait()
+        texts = run.reports(*wanted, fail_on=fail_on)
+    if formats:
+        _write_whole({path: texts[name].encode() for path, name in formats.items()})
+    else:
+        sys.stdout.buffer.write(texts[wanted[0]].encode())
+        sys.stdout.buffer.flush()
+    if not run.done:
+        ended = f"{run.finished} of the {run.total} jobs of run {run.id} have ended"
+        print(f"kfarm: only {ended}. --wait waits for the rest.", file=sys.stderr)
+
+
+def _format_for(path: Path, named: str | None, one_of_several: bool) -> str:
+    """Among several files, --format is for those whose names don't say."""
+    if (implied := format_of(path)) and (one_of_several or not named):
+        return implied.name
+    if not named:
+        raise UsageError(f"the name '{path}' gives no format. End it in one of {_EXTENSIONS}, or pass --format.")
+    return named
+
+
+def _write_whole(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all have been written beside their places."""
+    with contextlib.ExitStack() as cleaning:
+        drafts = {}
+        for path, content in contents.items():
+            with _blaming(path):
+                if path.exists() and not path.is_file():  # a pipe or a device, which mustn't be replaced
+                    path.write_bytes(content)
+                    continue
+                place = Path(os.path.realpath(path))
+                place.parent.mkdir(parents=True, exist_ok=True)
+                draft = place.with_name(f".kfarm-{secrets.token_hex(6)}")
+                cleaning.callback(draft.unlink, missing_ok=True)
+                draft.write_bytes(content)
+                if place.exists():
+                    shutil.copymode(place, draft)
+                drafts[draft] = place
+        for draft, place in drafts.items():
+            with _blaming(place):
+                draft.replace(place)
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.filename} is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise UsageError(f"{path} can't be written: {cause}.") from None

@@ -1,0 +1,21 @@
+"""Gathers a run's report from its tracker."""
+
+from collections.abc import Sequence
+
+from kernelfarm.client.outcomes import Results, failing_verdicts
+from kernelfarm.client.records import Records
+from kernelfarm.history import series_of
+from kernelfarm.model.overview import Pending
+from kernelfarm.reports.formats import format_named
+from kernelfarm.reports.report import HISTORY_RUNS, Report
+
+
+def render_reports(
+    records: Records, results: Results, pending: Sequence[Pending], names: Sequence[str], fail_on: str
+) -> dict[str, str]:
+    """Return the report in each of the formats, from one reading."""
+    run, formats, failing = results.run, dict.fromkeys(map(format_named, names)), failing_verdicts(fail_on)
+    report = Report(records.summary(run), results, pending, failing)
+    if any(each.shows_history for each in formats):
+        report.add_history(lambda name: series_of(name, records.past_timings(name, HISTORY_RUNS, None, None, run)))
+    return {each.name: each.render(report) for each in formats}

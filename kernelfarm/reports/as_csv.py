@@ -1,0 +1,31 @@
+"""CSV, with a row for each finished job."""
+
+import csv
+import io
+import re
+
+from kernelfarm.reports.report import Report
+from kernelfarm.reports.table import columns_of
+from kernelfarm.reports.text import abridged
+
+# A cell of Excel's holds 32,767 characters.
+_LONGEST_CELL = 32_000
+# Where a spreadsheet may begin a cell. One that splits at semicolons, as many do, takes no notice of our quotes.
+_FORMULA = re.compile(r'(^|[;\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
+
+
+def render(report: Report) -> str:
+    context, columns = report.context, columns_of(report.rows, paired=report.paired)
+    labels = {f"label_{name}": value for name, value in context.labels.items()}
+    origin = {"run": report.summary.run, "commit": context.commit, "branch": context.branch, **labels}
+    out = io.StringIO()
+    writer = csv.writer(out)
+    writer.writerow(map(_cell, [*columns, *origin]))
+    for values in zip(*(column.values for column in columns.values()), strict=True):
+        writer.writerow(map(_cell, [*values, *origin.values()]))
+    return out.getvalue()
+
+
+def _cell(value: object) -> object:
+    """An apostrophe keeps text from being a formula. Numbers need none, whatever their sign."""
+    return _FORMULA.sub(r"\1'", abridged(value, _LONGEST_CELL)) if isinstance(value, str) else value

@@ -1,0 +1,126 @@
+"""Markdown for a pull request's comment.
+
+GitHub makes mentions and links of text after it has removed any escapes, so users' words go only in code.
+"""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from kernelfarm.model.wording import three_digits
+from kernelfarm.reports.notes import Note, failure_of, grouped, remarks_on, setting_differences, side_differences
+from kernelfarm.reports.report import Report
+from kernelfarm.reports.rows import Outcome, Row
+from kernelfarm.reports.text import LONGEST_NAME, abridged, one_line
+
+# In bytes, which no count of characters exceeds. Together they leave room under GitHub's 65,536 for the headings.
+_FACTS, _TROUBLE, _FAILURES, _UNPAIRED, _REMARKS, _DIFFERENCES, _ALL = 3000, 26_000, 16_000, 2000, 5000, 4000, 64_000
+_LONGEST_LOG, _LONGEST_INLINE = 2000, 100
+_MOST_UNFOLDED = 20
+_QUIET = (Outcome.SAME, Outcome.PASSED, Outcome.UNCHECKED, Outcome.BUILT)
+_LOUD = (Outcome.SLOWER, Outcome.FAILED)
+
+
+def render(report: Report) -> str:
+    rows, context = report.worst_first, report.context
+    notable, quiet = ([row for row in rows if (row.outcome in _QUIET) == wanted] for wanted in (False, True))
+    if len(rows) <= _MOST_UNFOLDED:
+        notable, quiet = rows, []
+    opening = [
+        f"### {report.kind if report.kind.replace(' ', '').isalpha() else _code(report.kind)}: {report.headline}",
+        _within(_FACTS, [f"{name} {_code(value)}" for name, value in report.facts], " · "),
+        ", ".join(f"{number:,} {word}" for word, number in report.tally.items()) * (len(report.tally) > 1),
+        _table(notable, report, _TROUBLE),
+        _folded("Failures", _notes(grouped(rows, failure_of), _FAILURES), is_open=True),
+        _unpaired("New", context.added),
+        _unpaired("Removed", context.removed),
+    ]
+    closing = [
+        _folded("Differences", _within(_DIFFERENCES, list(_differences(rows)), "\n")),
+        _folded("Notes and warnings", _notes(grouped(rows, remarks_on), _REMARKS)),
+    ]
+    room = _ALL - sum(len(part.encode()) for part in (*opening, *closing))
+    rest = _table(quiet, report, room)
+    parts = [*opening, _folded(f"The other {len(quiet):,}", rest) if notable or report.paired else rest, *closing]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _code(text: object, longest: int = LONGEST_NAME) -> str:
+    return f"`{line}`" if (line := one_line(text, longest).replace("`", "'")) else ""
+
+
+def _cell(text: str) -> str:
+    """Parsers disagree about a backslash before an escaped bar, so that bar becomes a broken one."""
+    return _code(text).replace("\\|", "\\¦").replace("|", "\\|")
+
+
+def _block(log: str) -> str:
+    return "```text\n{}\n```".format(re.sub("`{3,}", lambda run: "'" * len(run[0]), abridged(log, _LONGEST_LOG)))
+
+
+def _folded(summary: str, body: str, is_open: bool = False) -> str:
+    return body and f"<details{' open' * is_open}><summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def _within(room: int, parts: Iterable[str], separator: str, total: int | None = None) -> str:
+    """Join as many as fit, and count the rest."""
+    if total is None:
+        total = len(parts := list(parts))
+    kept = []
+    for part in parts:
+        if (room := room - len((part + separator).encode())) < 0:
+            break
+        kept.append(part)
+    return separator.join(kept) + f"\n\n{total - len(kept):,} more left out for length." * (len(kept) < total)
+
+
+def _table(rows: Sequence[Row], report: Report, room: int) -> str:
+    if not rows:
+        return ""
+    headings = list(_figures(rows[0], report))
+    head = f"| benchmark | device | {' | '.join(headings)} | outcome |\n|:--|:--|{'--:|' * len(headings)}:--|\n"
+
+    def line(row: Row) -> str:
+        word = f"**{row.word}**" if row.outcome in _LOUD else row.word
+        return f"| {' | '.join([_cell(row.title), _cell(row.place), *_figures(row, report).values(), word])} |"
+
+    return head + _within(room, map(line, rows), "\n", len(rows))
+
+
+def _figures(row: Row, report: Report) -> dict[str, str]:
+    result = row.result
+    if report.paired:
+        times = {"A": row.old_median, "B": row.median}
+        return times | {"change": row.change, "interval": row.change_interval, "margin": row.margin}
+    if report.context.kind == "build":
+        names = ("registers", "shared_bytes", "spilled_bytes")
+        used = {name: result.build and getattr(result.build.resources, name) for name in names}
+        return {name.replace("_", " "): "" if amount is None else str(amount) for name, amount in used.items()}
+    rates = {"GFLOP/s": result.gflop_per_s, "GB/s": result.gb_per_s}
+    times = {"median": row.median, "95% interval": row.median_interval}
+    return times | {unit: three_digits(rate) if rate else "" for unit, rate in rates.items()}
+
+
+def _whose(rows: Sequence[Row]) -> str:
+    return f"{_code(rows[0].title)}, {_code(rows[0].place)}" + f" and {len(rows) - 1:,} more" * (len(rows) > 1)
+
+
+def _notes(notes: dict[Note, list[Row]], room: int) -> str:
+    def paragraph(note: Note, rows: list[Row]) -> str:
+        opening, words = f"**{note.kind}** ({_whose(rows)})", "\n".join(filter(None, (note.text, note.log)))
+        is_short = len(words) <= _LONGEST_INLINE and "\n" not in words
+        return f"{opening}: {_code(words, _LONGEST_INLINE)}" if is_short else f"{opening}\n\n{_block(words)}"
+
+    return _within(room, itertools.starmap(paragraph, notes.items()), "\n\n", len(notes))
+
+
+def _unpaired(heading: str, titles: Sequence[str]) -> str:
+    listed = _within(_UNPAIRED, map(_code, titles), ", ", len(titles))
+    return listed and f"**{heading}, so not compared:** {listed}"
+
+
+def _differences(rows: Sequence[Row]) -> Iterator[str]:
+    for between, find in (("from A to B", side_differences), ("since A was stored", setting_differences)):
+        for differences, own in grouped(rows, find).items():
+            changes = (f"{_code(what)} {_code(was)} → {_code(now)}" for what, was, now in differences)
+            yield f"- {_whose(own)}, {between}: {', '.join(changes)}"

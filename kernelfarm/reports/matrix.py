@@ -1,0 +1,35 @@
+"""Benchmarks by devices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernelfarm.reports.notes import grouped
+from kernelfarm.reports.report import Report
+from kernelfarm.reports.rows import Row
+
+_MOST_PLACES, _MOST_TITLES, _MOST_CELLS = 16, 300, 1500
+# The same job, sent to one device many times.
+_MOST_IN_A_CELL = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    places: list[str]
+    # By title, a cell for each place.
+    lines: dict[str, list[Sequence[Row]]]
+    left_out: int
+
+
+def matrix_of(report: Report) -> Matrix:
+    """If not all fit, those with the worst outcomes stay. They keep the order of their jobs."""
+    worst = report.worst_first
+    places = set(list(dict.fromkeys(row.place for row in worst))[:_MOST_PLACES])
+    room = min(_MOST_TITLES, _MOST_CELLS // max(len(places), 1))
+    titles = set(list(dict.fromkeys(row.title for row in worst if row.place in places))[:room])
+    cells = grouped(worst, lambda row: [(row.title, row.place)])
+    columns = sorted(places)
+    lines: dict[str, list[Sequence[Row]]] = {
+        title: [cells.get((title, place), [])[:_MOST_IN_A_CELL] for place in columns]
+        for title in dict.fromkeys(row.title for row in report.rows if row.title in titles)
+    }
+    return Matrix(columns, lines, len(worst) - sum(len(cell) for line in lines.values() for cell in line))

@@ -1,0 +1,81 @@
+"""What there is to say about jobs besides their figures. Each thing is said once, since a sweep repeats itself."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from kernelfarm.model.job import macro_text
+from kernelfarm.model.result import Side, Status
+from kernelfarm.model.wording import history_note, why_inconclusive
+from kernelfarm.reports.rows import Outcome, Row
+
+T = TypeVar("T", bound=Hashable)
+_ABSENT = "not set"
+
+
+class Note(NamedTuple):
+    # A status, "warning", "compiler", "history" or "inconclusive".
+    kind: str
+    text: str
+    log: str = ""
+
+
+class Difference(NamedTuple):
+    what: str
+    was: str
+    now: str
+
+
+def grouped(rows: Iterable[Row], find: Callable[[Row], Iterable[T]]) -> dict[T, list[Row]]:
+    groups: dict[T, list[Row]] = {}
+    for row in rows:
+        for each in find(row):
+            groups.setdefault(each, []).append(row)
+    return groups
+
+
+def failure_of(row: Row) -> Iterator[Note]:
+    result = row.result
+    if not result.ok:
+        log = result.build.log if result.build and result.status != Status.CANCELLED else ""
+        yield Note(result.status, result.message, "" if log in result.message else log)
+
+
+def remarks_on(row: Row) -> Iterator[Note]:
+    result, compared = row.result, row.comparison
+    if compared and result.ok:
+        if note := history_note(compared):
+            yield Note("history", note)
+        if note := why_inconclusive(compared):
+            yield Note(Outcome.INCONCLUSIVE.value, note)
+    yield from (Note("warning", warning) for warning in result.warnings)
+    if result.ok and result.build and result.build.log:
+        yield Note("compiler", "", result.build.log)
+
+
+def side_differences(row: Row) -> Iterator[tuple[Difference, ...]]:
+    """From A to B, if both were built."""
+    if (compared := row.comparison) and (a := _traits(compared.a)) and (b := _traits(compared.b)):
+        pairs = (Difference(what, a.get(what, _ABSENT), b.get(what, _ABSENT)) for what in a | b)
+        if found := tuple(each for each in pairs if each.was != each.now):
+            yield found
+
+
+def setting_differences(row: Row) -> Iterator[tuple[Difference, ...]]:
+    """From when A's timing was stored to this run."""
+    if row.comparison and row.comparison.changes:
+        yield tuple(Difference(each.what, each.was, each.now) for each in row.comparison.changes)
+
+
+def _traits(side: Side) -> dict[str, str]:
+    if not ((build := side.build) and build.compiler):
+        return {}
+    used = build.resources
+    traits = {
+        "benchmark": side.name,
+        "compiler": build.compiler,
+        **{f"define {name}": macro_text(value) for name, value in (build.defines | side.defines).items()},
+        "registers": used.registers,
+        "shared bytes": used.shared_bytes,
+        "spilled bytes": used.spilled_bytes,
+    }
+    return {what: str(value) for what, value in traits.items() if value is not None}

@@ -1,0 +1,127 @@
+"""Each job with its title, its place and its outcome, as every format shows them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from kernelfarm.model.comparison import Comparison, comparisons_in
+from kernelfarm.model.evidence import Verdict
+from kernelfarm.model.result import Result, Status, titles_of
+from kernelfarm.model.wording import change, duration
+
+
+class Outcome(StrEnum):
+    """In the order that a reader should meet them."""
+
+    SLOWER = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+    INCONCLUSIVE = auto()
+    # The same kernel in a new setting, of which a paired verdict says nothing.
+    UNCHANGED = auto()
+    FASTER = auto()
+    NEW = auto()
+    SAME = auto()
+    UNCHECKED = auto()
+    PASSED = auto()
+    BUILT = auto()
+
+
+_RANKS = {outcome: rank for rank, outcome in enumerate(Outcome)}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Row:
+    result: Result
+    comparison: Comparison | None
+    title: str
+    place: str
+    outcome: Outcome
+
+    @property
+    def word(self) -> str:
+        return self.outcome if self.result.ok else self.result.status
+
+    @property
+    def median(self) -> str:
+        return duration(self.result.timing.median_s) if self.result.timing else ""
+
+    @property
+    def median_interval(self) -> str:
+        timing = self.result.timing
+        return duration(*timing.ci_s) if timing and timing.ci_s and len(timing.samples_s) > 1 else ""
+
+    @property
+    def old_median(self) -> str:
+        return duration(self.comparison.a.timing.median_s) if self.comparison and self.comparison.a.timing else ""
+
+    @property
+    def change(self) -> str:
+        return change(self.comparison.ratio) if self.comparison and self.comparison.ratio else ""
+
+    @property
+    def change_interval(self) -> str:
+        return " to ".join(map(change, self.comparison.ci or ())) if self.comparison else ""
+
+    @property
+    def margin(self) -> str:
+        return f"{self.comparison.margin * 100:g}%" if self.comparison else ""
+
+
+def rows_of(results: Sequence[Result], *, paired: bool) -> list[Row]:
+    titles, by_job = titles_of(results), {each.job: each for each in comparisons_in(results)}
+    servers: dict[tuple[str, str], set[str]] = {}
+    for result in results:
+        if result.device:
+            servers.setdefault((titles[result.job], _model_of(result)), set()).add(result.device.server)
+    # One benchmark on two servers of a model was sent to each on purpose.
+    told_apart = {model for (_, model), names in servers.items() if len(names) > 1}
+
+    def row_of(result: Result) -> Row:
+        place, compared = _model_of(result), by_job.get(result.job)
+        if result.device and place in told_apart:
+            place += f" ({result.device.server})"
+        return Row(result, compared, titles[result.job], place, _outcome_of(result, compared, paired))
+
+    return [row_of(result) for result in results]
+
+
+def worst_first(rows: Iterable[Row]) -> list[Row]:
+    def urgency(row: Row) -> tuple[int, float]:
+        ratio = (row.comparison and row.comparison.ratio) or 1.0
+        return _RANKS[row.outcome], {Outcome.SLOWER: -ratio, Outcome.FASTER: ratio}.get(row.outcome, 0.0)
+
+    return sorted(rows, key=urgency)
+
+
+def tally_of(rows: Iterable[Row]) -> dict[Outcome, int]:
+    counts = Counter(row.outcome for row in rows)
+    return {outcome: counts[outcome] for outcome in Outcome if counts[outcome]}
+
+
+def distinct(names: Iterable[str]) -> Iterator[str]:
+    """Number the repeats, for tools that would merge them."""
+    seen = Counter[str]()
+    for name in names:
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} ({seen[name]})"
+
+
+def _model_of(result: Result) -> str:
+    if result.device:
+        return f"{result.device.backend} on {result.device.name}"
+    return (result.build and result.build.target) or "no device"
+
+
+def _outcome_of(result: Result, compared: Comparison | None, paired: bool) -> Outcome:
+    if not result.ok:
+        return Outcome.CANCELLED if result.status == Status.CANCELLED else Outcome.FAILED
+    if compared:
+        undecided = compared.verdict in (Verdict.SAME, Verdict.INCONCLUSIVE)
+        return Outcome.UNCHANGED if compared.only_setting_changed and undecided else Outcome(compared.verdict)
+    if paired:
+        return Outcome.NEW
+    if not result.timing:
+        return Outcome.BUILT
+    return Outcome.PASSED if result.checked else Outcome.UNCHECKED
