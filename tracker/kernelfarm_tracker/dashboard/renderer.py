@@ -1,0 +1,92 @@
+"""Has reports made in another process. A thread would take the interpreter's lock and memory from the tracker."""
+
+import asyncio
+import contextlib
+import pickle
+import struct
+import sys
+from collections.abc import AsyncIterator
+from typing import Any
+
+from grpc import StatusCode
+
+from kernelfarm.model.errors import UsageError
+from kernelfarm_tracker.access.refusal import RefusalError
+
+LENGTH = struct.Struct("<Q")
+MOST_WAITING = 16
+LONGEST_TURN_S = 120.0
+# Then the process ends, and its memory is free again.
+IDLE_S = 120.0
+_DESK = "kernelfarm_tracker.dashboard.desk"
+
+
+class Renderer:
+    """One request at a time has a desk.Desk, and calls its methods by name."""
+
+    def __init__(self) -> None:
+        self._process: asyncio.subprocess.Process | None = None
+        self._turn, self._waiting = asyncio.Lock(), 0
+        self._retiring: asyncio.Task[None] | None = None
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        if self._waiting >= MOST_WAITING:
+            raise RefusalError(StatusCode.UNAVAILABLE, "too many reports are being made. `kfarm report` makes its own.")
+        self._waiting += 1
+        try:
+            async with self._turn:
+                try:
+                    async with asyncio.timeout(LONGEST_TURN_S):
+                        await self.ask("clear")
+                        yield
+                except TimeoutError:
+                    raise RefusalError(StatusCode.UNAVAILABLE, "that took too long. Use `kfarm report`.") from None
+                finally:
+                    self._put_off_retiring()
+        finally:
+            self._waiting -= 1
+
+    async def ask(self, method: str, *arguments: object) -> Any:
+        if not self._process or self._process.returncode is not None:
+            command, pipe = (sys.executable, "-P", "-m", _DESK), asyncio.subprocess.PIPE
+            self._process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, process_group=0)
+        calls, answers = self._process.stdin, self._process.stdout
+        assert calls
+        assert answers
+        try:
+            calls.write(pickle.dumps((method, arguments)))
+            await calls.drain()
+            (length,) = LENGTH.unpack(await answers.readexactly(LENGTH.size))
+            answer = pickle.loads(await answers.readexactly(length))
+        except (ConnectionError, asyncio.IncompleteReadError):
+            await self._stop()
+            raise RefusalError(StatusCode.UNAVAILABLE, "the process that makes reports ended.") from None
+        except asyncio.CancelledError:  # its answer would go to the next request
+            await self._stop()
+            raise
+        if isinstance(answer, UsageError):
+            raise answer
+        return answer
+
+    async def close(self) -> None:
+        if self._retiring:
+            self._retiring.cancel()
+        await self._stop()
+
+    def _put_off_retiring(self) -> None:
+        async def retire() -> None:
+            await asyncio.sleep(IDLE_S)
+            async with self._turn:
+                await self._stop()
+
+        if self._retiring:
+            self._retiring.cancel()
+        self._retiring = asyncio.create_task(retire())
+
+    async def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()  # wait() would wait for its unread answer too

@@ -1,0 +1,98 @@
+"""The dashboard's port, and what every answer has in common."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from grpc import StatusCode
+
+from kernelfarm.model.errors import FarmError, UsageError
+from kernelfarm.transport.address import join_host_and_port
+from kernelfarm_tracker.access.certificates import Identity
+from kernelfarm_tracker.access.keyring import Keyring
+from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.baselines import Baselines
+from kernelfarm_tracker.dashboard.endpoint import read_endpoint
+from kernelfarm_tracker.dashboard.farm_pages import FarmPages
+from kernelfarm_tracker.dashboard.gate import Gate, loopback_only
+from kernelfarm_tracker.dashboard.layout import dashboard_pages, respond
+from kernelfarm_tracker.dashboard.record_pages import RecordPages
+from kernelfarm_tracker.dashboard.renderer import Renderer
+from kernelfarm_tracker.dashboard.stored import RunLists
+from kernelfarm_tracker.dashboard.tls import renewing_context
+from kernelfarm_tracker.engine import Engine
+
+log = logging.getLogger(__name__)
+_http_log = log.getChild("http")
+# aiohttp's complaint about a malformed request quotes it, token and all.
+_http_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+# The only body is the sign-in form.
+_LARGEST_BODY = 8192
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Server": "kernelfarm",
+}
+
+
+async def serve_dashboard(
+    engine: Engine,
+    keyring: Keyring | None,
+    baselines: Baselines,
+    endpoint: str,
+    identity: Callable[[], Identity] | None = None,
+) -> None:
+    """Serve at HOST:PORT until cancelled. `identity` returns today's certificate and key, for HTTPS."""
+    host, port = read_endpoint(endpoint, tokens=keyring is not None)
+    await asyncio.to_thread(dashboard_pages().compile_all)
+    gate, renderer, lists = keyring and Gate(keyring), Renderer(), RunLists(engine.journal)
+    middlewares = [_explain_errors, gate.admit if gate else loopback_only]
+    app = web.Application(middlewares=middlewares, client_max_size=_LARGEST_BODY)
+    app.on_response_prepare.append(_add_headers)
+    app.add_routes(gate.routes if gate else ())
+    app.add_routes(FarmPages(engine, lists).routes)
+    app.add_routes(RecordPages(engine, baselines, lists, renderer).routes)
+    runner = web.AppRunner(app, access_log=None, logger=_http_log, shutdown_timeout=0.5, handler_cancellation=True)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, ssl_context=identity and renewing_context(identity)).start()
+        except OSError as error:
+            raise FarmError(f"--dashboard can't listen on {endpoint}: {error.strerror}.") from None
+        scheme = "https" if identity else "http"
+        log.info("dashboard on %s://%s", scheme, join_host_and_port(host, runner.addresses[0][1]))
+        await asyncio.Event().wait()
+    finally:
+        await runner.cleanup()
+        await renderer.close()
+
+
+@web.middleware
+async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPError as error:
+        problem = {404: "There is no such page.", 405: "The dashboard is read-only."}.get(error.status, error.text)
+        response = _error_page(request, error.status, error.reason, problem or "")
+        response.headers.extend((name, error.headers[name]) for name in ["Allow"] if name in error.headers)
+        return response
+    except UsageError as error:
+        return _error_page(request, 400, "Bad request", str(error))
+    except RefusalError as refusal:
+        status, reason = (404, "Not found") if refusal.code == StatusCode.NOT_FOUND else (503, "Try again")
+        return _error_page(request, status, reason, str(refusal))
+
+
+def _error_page(request: web.Request, status: int, reason: str, problem: str) -> web.Response:
+    return respond(request, "error.html", {"reason": reason.capitalize(), "problem": problem}, status)
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+    response.headers["Content-Security-Policy"] = f"{dashboard_pages().policy}; frame-ancestors 'none'"

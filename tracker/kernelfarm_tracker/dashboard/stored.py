@@ -1,0 +1,73 @@
+"""Reads of the store. They share a thread with the commits, so each is short, and none decodes a result there."""
+
+import functools
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from kernelfarm.model.overview import RunSummary
+from kernelfarm.v1 import result_pb2
+from kernelfarm_tracker.journal import Journal
+from kernelfarm_tracker.store.store import RunFilter, Store
+from kernelfarm_tracker.store.tables import jobs, name_key
+
+RESULTS_IN_A_READ = 200
+# A list doesn't wait for the verdicts of a larger run.
+_MOST_TALLIED = 2000
+_MOST_REMEMBERED = 4096
+_VERDICTS = {
+    result_pb2.VERDICT_SLOWER: "slower",
+    result_pb2.VERDICT_INCONCLUSIVE: "inconclusive",
+    result_pb2.VERDICT_FASTER: "faster",
+    result_pb2.VERDICT_SAME: "same",
+}
+
+
+class Listed(NamedTuple):
+    summary: RunSummary
+    verdicts: dict[str, int]
+
+
+async def result_batches(journal: Journal, run: str, benchmark: str | None = None) -> AsyncIterator[list[bytes]]:
+    """Yield the serialised results of the jobs that have ended, in order."""
+    after = 0, 0
+    while rows := await journal.read(functools.partial(_results_after, run, benchmark, after)):
+        yield [row.result for row in rows]
+        if len(rows) < RESULTS_IN_A_READ:
+            return
+        after = rows[-1].position, rows[-1].copy
+
+
+def _results_after(run: str, benchmark: str | None, after: tuple[int, int], store: Store) -> Sequence[Any]:
+    order = jobs.c.position, jobs.c.copy
+    query = sa.select(*order, jobs.c.result).where(jobs.c.run == run, jobs.c.status.is_not(None))
+    if benchmark is not None:
+        query = query.where(jobs.c.name == name_key(benchmark))
+    return store._read(query.where(sa.tuple_(*order) > after).order_by(*order).limit(RESULTS_IN_A_READ))
+
+
+class RunLists:
+    """Runs with their verdicts, which a summary lacks. Those of a finished run are counted once."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._verdicts: dict[tuple[str, float], dict[str, int]] = {}
+
+    async def latest(self, limit: int, wanted: RunFilter) -> list[Listed]:
+        summaries = await self._journal.read(lambda store: store.latest_runs(limit, wanted))
+        return [Listed(summary, await self._verdicts_of(summary)) for summary in summaries]
+
+    async def _verdicts_of(self, run: RunSummary) -> dict[str, int]:
+        if run.context.a is None or run.finished < run.total or run.total > _MOST_TALLIED:
+            return {}
+        if (known := self._verdicts.get(key := (run.run, run.submitted))) is None:
+            counts = Counter[int]()
+            async for batch in result_batches(self._journal, run.run):
+                results = map(result_pb2.Result.FromString, batch)
+                counts.update(each.versus.verdict for each in results if each.status == result_pb2.STATUS_OK)
+            if len(self._verdicts) >= _MOST_REMEMBERED:
+                del self._verdicts[next(iter(self._verdicts))]
+            known = self._verdicts[key] = {word: counts[each] for each, word in _VERDICTS.items() if counts[each]}
+        return known
