@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from unittest.mock import Mock
 
 import grpc
 import pytest
@@ -9,11 +10,13 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from kernelfarm.model.job import File
-from kernelfarm.model.result import Lease, Status
+from kernelfarm.model.result import Lease, Result, Status
 from kernelfarm.model.tasks import Outcome
+from kernelfarm_tracker.monitoring.activity import Activity
+from kernelfarm_tracker.scheduler.records import JobRecord, LeaseRecord
 from tests.support.cluster import Cluster
 from tests.support.deployment import http_get
-from tests.support.jobs import TIMING, builder, offer, product, server
+from tests.support.jobs import TIMING, builder, device, job, offer, product, server
 from tests.support.kernels import single
 from tests.support.processes import kfarm, wait_until
 from tests.support.raw import Raw
@@ -45,7 +48,7 @@ def test_metrics_and_the_log_follow_jobs_through_the_farm(watched):
     run = watched.connect().submit(bench, wait_for_device=600)
     assert wait_for_queue(placing=3)("kfarm_queue_jobs", backend="cpu") == 3
     with Raw(watched, watched.token("admin")) as raw:
-        device = raw.work(server("a", offer("0")))
+        played = raw.work(server("a", offer("0")))
         wait_for_queue(placing=0, building=3)
         compiler = raw.work(builder())
         (build,) = compiler.wait_for("builds")
@@ -59,7 +62,7 @@ def test_metrics_and_the_log_follow_jobs_through_the_farm(watched):
         )
         good = {"timing": TIMING, "lease": Lease(100.0, 102.5)}
         for ending in ({"status": Status.LOST}, good, good, {"status": Status.CRASHED}):
-            device.report(Outcome(fence=device.wait_for("jobs")[0].fence, **ending))
+            played.report(Outcome(fence=played.wait_for("jobs")[0].fence, **ending))
         run.wait()
     now = wait_for_queue(queued=0, running=0)
     assert [now("kfarm_jobs_total", status=status) for status in ("ok", "crashed", "lost")] == [2, 1, 0]
@@ -104,3 +107,13 @@ def test_a_port_that_is_taken_is_named(watched, tmp_path):
     taken = watched.http.removeprefix("http://")
     done = kfarm("tracker", "--insecure", "--data", tmp_path, "--listen=127.0.0.1:0", "--metrics", taken)
     assert (done.returncode, f"--metrics can't listen on {taken}" in done.stderr) == (3, True)
+
+
+def test_a_job_that_is_handed_back_is_no_retry_and_waits_once():
+    metrics = Mock()
+    activity, waiting = Activity(metrics), JobRecord("a-1", "a", job())
+    for fence in (1, 2):
+        lease = LeaseRecord(fence, "worker", ("0",), Result(job="a-1", name="bench", status=Status.OK, device=device()))
+        activity.saw(dataclasses.replace(waiting, attempts=1, lease=lease), 0.0)
+        activity.saw(waiting, 0.0)
+    assert (metrics.count_wait.call_count, metrics.retries.inc.call_count) == (1, 0)

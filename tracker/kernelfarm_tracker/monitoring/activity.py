@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernelfarm_tracker.scheduler.records import JobRecord
 
@@ -13,42 +13,55 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+class _Held(NamedTuple):
+    fence: int
+    server: str
+    attempt: int
+
+
 class Activity:
     """It sees what has been committed, so that no job is counted by two leaders."""
 
     def __init__(self, metrics: "Metrics | None") -> None:
         self._metrics = metrics
-        # The fence and the server of each job that has a lease.
-        self._leases: dict[str, tuple[int, str]] = {}
+        self._leases: dict[str, _Held] = {}
+        # The jobs whose wait has been counted, though they have used no try.
+        self._handed_back: set[str] = set()
 
     def restore(self, records: Iterable[JobRecord]) -> None:
-        self._leases = {record.id: _holder(record) for record in records if record.lease}
+        self._leases = {record.id: _held_by(record) for record in records if record.lease}
 
     def saw(self, record: JobRecord, submitted: float) -> None:
-        held = self._leases.pop(record.id, None)
+        held, was_counted = self._leases.pop(record.id, None), record.id in self._handed_back
+        if record.lease or record.result:
+            self._handed_back.discard(record.id)
         if record.lease:
-            self._leases[record.id] = fence, server = _holder(record)
-            if held != (fence, server):
-                _log(logging.INFO, "job leased", record, server, fence=fence)
-                if self._metrics and record.attempts == 1:
+            self._leases[record.id] = now = _held_by(record)
+            if held != now:
+                _log(logging.INFO, "job leased", record, now)
+                if self._metrics and record.attempts == 1 and not was_counted:
                     self._metrics.count_wait(record, max(0.0, time.time() - submitted))
         elif result := record.result:
-            _log(logging.INFO, "job ended", record, held and held[1], status=result.status.value)
+            _log(logging.INFO, "job ended", record, held, status=result.status.value)
             if self._metrics:
                 self._metrics.count_result(result)
+        elif held and record.attempts < held.attempt:
+            self._handed_back.add(record.id)
+            _log(logging.INFO, "job handed back", record, held)
         elif held:
-            _log(logging.WARNING, "job will be tried again", record, held[1], status="lost")
+            _log(logging.WARNING, "job will be tried again", record, held, status="lost")
             if self._metrics:
                 self._metrics.retries.inc()
 
 
-def _holder(record: JobRecord) -> tuple[int, str]:
+def _held_by(record: JobRecord) -> _Held:
     assert record.lease
     assert record.lease.draft.device
-    return record.lease.fence, record.lease.draft.device.server
+    return _Held(record.lease.fence, record.lease.draft.device.server, record.attempts)
 
 
-def _log(level: int, message: str, record: JobRecord, worker: str | None, **more: object) -> None:
+def _log(level: int, message: str, record: JobRecord, held: _Held | None, **more: object) -> None:
     if log.isEnabledFor(level):
         about = {"job": record.id, "run": record.run, "user": record.owner.user}
-        log.log(level, message, extra=about | ({"worker": worker, "attempt": record.attempts} if worker else {}) | more)
+        lease = {"worker": held.server, "attempt": held.attempt, "fence": held.fence} if held else {}
+        log.log(level, message, extra=about | lease | more)

@@ -74,7 +74,7 @@ class Metrics:
         self._jobs = counter("jobs", "Jobs that have ended.", "status")
         self._hits = counter("build_cache_hits", "Jobs that have ended, and caused no build.")
         self._misses = counter("build_cache_misses", "Jobs that have ended, and caused a build.")
-        self.retries = counter("job_retries", "Leases that ended with their job back in the queue.")
+        self.retries = counter("job_retries", "Tries that failed through no fault of the kernel's.")
         self._terms = counter("leader_terms", "Times that this process has become the leader.")
         self._wait = histogram("queue_wait_seconds", "From submission to the first lease.", _WAIT_BUCKETS_S, "backend")
         self._commits = histogram("commit_seconds", "The time of one group commit.", _COMMIT_BUCKETS_S)

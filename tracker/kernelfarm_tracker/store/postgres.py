@@ -25,8 +25,10 @@ _DEFAULTS = {
     "tcp_user_timeout": 10_000,
 }
 # A commit is durable whatever the server's default, and a process that freezes as it starts blocks no other for long.
+# A plan that was made for an empty queue would scan a full one for each job.
 _SESSION = """
     SELECT set_config('idle_in_transaction_session_timeout', '60s', false),
+        set_config('plan_cache_mode', 'force_custom_plan', false),
         set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)"""
 _ESCAPED = re.compile("\x01([01])")
 
