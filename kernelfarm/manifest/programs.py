@@ -9,6 +9,7 @@ from kernelfarm.manifest.files import Files
 from kernelfarm.manifest.problems import KeyedError, at_key
 from kernelfarm.manifest.schema import LaunchKeys, Manifest
 from kernelfarm.manifest.values import define
+from kernelfarm.model import tensors
 from kernelfarm.model.errors import suggest
 from kernelfarm.model.expressions import Expression, evaluate, evaluate_count
 from kernelfarm.model.job import DefineValue, File, Launch, Program, Source
@@ -113,6 +114,10 @@ class ProgramMaker:
         entry = keys.entry or ("main" if backend == "vulkan" else None)
         if entry is None:
             raise KeyedError(f"launch[{index}].entry", "it is missing. Add the name of the kernel's function.")
+        if self._sources[backend][index].language == "tvm":
+            if keys.parallel is not None:
+                raise KeyedError(spec.key(index, backend, "parallel"), "TVM's code starts its own tasks. Remove it.")
+            return Launch(source, entry, keys.args, spec=self._describe_tensors(keys.args, values), libs=keys.libs)
         if backend == "cpu":
             tasks = None if keys.parallel is None else counts("parallel", (keys.parallel,))[0]
             if tasks is not None and tasks > MAX_TASKS:
@@ -138,6 +143,15 @@ class ProgramMaker:
         if backend == "vulkan":
             return Launch(source, entry, keys.args, grid, block, spec=constants)
         return Launch(source, entry, keys.args, grid, block, 0 if backend == "opencl" else shared_bytes)
+
+    def _describe_tensors(self, names: tuple[str, ...], values: Mapping[str, DefineValue]) -> dict[str, DefineValue]:
+        described: dict[str, DefineValue] = {}
+        for name, argument in self._manifest.args.items():
+            if name in names and argument.dtype and argument.shape is not None:
+                with at_key(f"args.{name}"):
+                    shape = tuple(evaluate_count(extent, values) for extent in argument.shape)
+                    described |= tensors.describe(name, argument.dtype, shape)
+        return described
 
     def _check_args(self, names: tuple[str, ...], values: Mapping[str, DefineValue]) -> None:
         passable = [*self._manifest.args, *(name for name in self._manifest.size_names if name in values)]

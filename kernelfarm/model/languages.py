@@ -8,6 +8,7 @@ LANGUAGE_OF_SUFFIX = {
     ".cc": "c++",
     ".cxx": "c++",
     ".ll": "llvm",
+    ".tar": "tvm",
     ".cl": "opencl",
     ".comp": "glsl",
     ".glsl": "glsl",
@@ -28,6 +29,7 @@ BACKEND_OF_LANGUAGE = {
     "llvm-amdgpu": "rocm",
     "c": "cpu",
     "c++": "cpu",
+    "tvm": "cpu",
     "opencl": "opencl",
     "glsl": "vulkan",
     "spirv": "vulkan",
@@ -49,7 +51,7 @@ BUILT_BY_DRIVER = frozenset({"opencl"})
 
 # What to install where no worker can build a language.
 REMEDIES = {
-    GENERATED: "Upgrade kernelfarm on a builder.",
+    **dict.fromkeys((GENERATED, "tvm"), "Upgrade kernelfarm on a builder."),
     "c": "Install a C compiler, such as Debian's gcc or gcc-aarch64-linux-gnu, on a builder, and check its $CC.",
     "c++": "Install a C++ compiler, such as Debian's g++ or g++-aarch64-linux-gnu, on a builder, and check its $CXX.",
     "opencl": "Only a driver compiles it, so start a device server that has an OpenCL device.",

@@ -16,12 +16,13 @@ _LANGUAGES = {
     "llvm_ir": ("llvm",),
     "generated": (GENERATED,),
     "system_c": ("c", "c++"),
+    "tvm_artifact": ("tvm",),
     "vulkan": ("glsl", "spirv"),
     "cuda": ("cuda", "ptx", "cubin", "llvm-nvptx"),
     "rocm": ("hip", "hsaco", "llvm-amdgpu"),
 }
 # The others are large, and many builders never use them.
-PRELOADED = [f"{__name__}.{name}" for name in ("llvm_ir", "generated", "system_c")]
+PRELOADED = [f"{__name__}.{name}" for name in ("llvm_ir", "generated", "system_c", "tvm_artifact")]
 
 
 def _load(name: str) -> ModuleType:

@@ -12,9 +12,11 @@ import numpy as np
 
 from kernelfarm.model.job import Argument, Launch
 from kernelfarm.model.tasks import Entry
+from kernelfarm.model.tensors import SYMBOL_PREFIX
 from kernelfarm_device_server.backends.cpu import calls, description, native
 from kernelfarm_device_server.backends.cpu.linker import Linker, compile_ir, load_library
 from kernelfarm_device_server.backends.cpu.memory import CpuBuffer
+from kernelfarm_device_server.backends.cpu.tvm_support import TvmSupport
 from kernelfarm_device_server.backends.interface import Reading, Session
 
 _CACHE_LINE_BYTES = 64
@@ -32,6 +34,7 @@ class CpuSession(Session[CpuBuffer, Any, native.Step]):
         self._frames: list[object] = []
         self._most_tasks = 0
         self._evictor: Any = None
+        self._tvm: TvmSupport | None = None
         self._floating_point_modes = ctypes.create_string_buffer(512)
         self._libc.fegetenv(self._floating_point_modes)
         self._threads = _thread_ids()
@@ -44,11 +47,18 @@ class CpuSession(Session[CpuBuffer, Any, native.Step]):
         for name in libs:
             self._linker.tainted = True
             load_library(name)
-        self._modules.append(self._linker.link(binary, symbols))
+        if any(symbol.startswith(SYMBOL_PREFIX) for symbol in symbols):
+            self._tvm = self._tvm or TvmSupport(self._linker, self._harness)
+            self._modules.append(self._tvm.load(binary, symbols))
+            self._most_tasks = max(self._most_tasks, self._tvm.tasks)
+        else:
+            self._modules.append(self._linker.link(binary, symbols))
         return self._modules[-1]
 
     def bind(self, module: Any, entry: Entry, launch: Launch, values: Sequence[CpuBuffer | Argument]) -> native.Step:
         passed = [value.address if isinstance(value, CpuBuffer) else value for value in values]
+        if self._tvm and entry.symbol.startswith(SYMBOL_PREFIX):
+            return self._tvm.bind(module[entry.symbol], launch, passed)
         content, slots = calls.lay_out_frame(module[entry.symbol], passed)
         frame = (ctypes.c_uint64 * (len(content) // 8)).from_buffer_copy(content)
         self._frames.append(frame)
@@ -66,6 +76,8 @@ class CpuSession(Session[CpuBuffer, Any, native.Step]):
             elapsed = self._harness.time_restored(*series, (native.Copy * len(copies))(*copies), len(copies))
         else:
             elapsed = self._harness.time_passes(*series)
+        if self._tvm:
+            self._tvm.raise_any_failure()
         return Reading(None, elapsed / passes * 1e-9)
 
     def flush_caches(self) -> None:
@@ -88,6 +100,8 @@ class CpuSession(Session[CpuBuffer, Any, native.Step]):
         self._libc.fesetenv(self._floating_point_modes)  # a kernel may have set flush-to-zero
         if self._linker.tainted or _thread_ids() - self._threads - self._harness.helper_ids:
             return False  # and keep the code, which a thread that the kernel left may be running
+        if self._tvm:
+            self._tvm.release()
         self._modules.clear()
         self._frames.clear()
         self._most_tasks, self._evictor = 0, None

@@ -1,0 +1,97 @@
+"""What TVM has built. It is only unpacked and read, so a builder needs no TVM."""
+
+import gzip
+import io
+import itertools
+import struct
+import tarfile
+import zlib
+from typing import Any
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from kernelfarm.model.result import Status, TaskFailedError
+from kernelfarm.model.tasks import Kernel, Product, Toolchain
+from kernelfarm.model.tensors import SYMBOL_PREFIX
+from kernelfarm.worker.compiling import Compilation
+
+MAX_UNPACKED_BYTES, MAX_MEMBERS = 256 << 20, 16
+_ELF_MAGIC, _GZIP_MAGIC = b"\x7fELF", b"\x1f\x8b"
+_MACHINES = {3: "i386", 21: "powerpc64le", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
+_SHARED_OBJECT = 3
+# The symbol under which TVM embeds device code.
+_DEVICE_CODE = f"{SYMBOL_PREFIX}_library_bin\0".encode()
+_USE_LLVM = "Build it for an llvm target."
+
+
+def toolchains() -> list[Toolchain]:
+    return [Toolchain("tvm", "TVM (prebuilt)")]
+
+
+def build(compilation: Compilation) -> Product:
+    content = compilation.read()
+    try:
+        binary = _only_binary({compilation.path: content} if content.startswith(_ELF_MAGIC) else _unpack(content))
+        kernels = _find_kernels(binary)
+    except ValueError as error:
+        raise compilation.error(f"{compilation.path}: {error}") from None
+    kind, machine = struct.unpack_from("<16xHH", binary)
+    built_for, wanted = _MACHINES.get(machine, f"ELF machine {machine}"), compilation.request.machine
+    if built_for != wanted:
+        message = f"{compilation.path} is built for {built_for}, not {wanted}. Set mtriple in TVM's target."
+        raise TaskFailedError(Status.INVALID, message)
+    return Product(
+        artifacts=(compilation.artifact(".so" if kind == _SHARED_OBJECT else ".o", binary),), kernels=kernels
+    )
+
+
+def _unpack(content: bytes) -> dict[str, bytes]:
+    """Nothing is written, so members' names can lead nowhere."""
+    try:
+        if content.startswith(_GZIP_MAGIC):
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_UNPACKED_BYTES + 1)
+        too_large = ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES} bytes, or over {MAX_MEMBERS} files.")
+        if len(content) > MAX_UNPACKED_BYTES:
+            raise too_large
+        with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
+            members = list(itertools.islice(archive, MAX_MEMBERS + 1))
+            if len(members) > MAX_MEMBERS or sum(member.size for member in members) > MAX_UNPACKED_BYTES:
+                raise too_large
+            return {member.name: _read(archive, member) for member in members if not member.isdir()}
+    except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"it is damaged, or not a tar file from TVM's export_library: {error}.") from None
+
+
+def _read(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    if not (member.isfile() and (stream := archive.extractfile(member))):
+        raise ValueError(f"{member.name[:80]!r} in it is not a plain file.")
+    return stream.read()
+
+
+def _only_binary(files: dict[str, bytes]) -> bytes:
+    for name, content in files.items():
+        if not content.startswith(_ELF_MAGIC):
+            raise ValueError(f"{name[:80]!r} in it is not an ELF object. {_USE_LLVM}")
+        if _DEVICE_CODE in content:
+            raise ValueError(f"it holds code for a GPU or another device, and only TVM's CPU code runs. {_USE_LLVM}")
+    if len(files) != 1:
+        raise ValueError(f"it holds {len(files)} objects, and must hold one. Several can be exported as a .so.")
+    return next(iter(files.values()))
+
+
+def _find_kernels(binary: bytes) -> tuple[Kernel, ...]:
+    try:
+        elf = ELFFile(io.BytesIO(binary))
+        tables: Any = elf.iter_sections("SHT_DYNSYM" if elf["e_type"] == "ET_DYN" else "SHT_SYMTAB")
+        symbols = [
+            symbol.name
+            for table in tables
+            for symbol in table.iter_symbols()
+            if symbol.name.startswith(SYMBOL_PREFIX) and symbol["st_info"]["type"] == "STT_FUNC"
+        ]
+    except (ELFError, OverflowError) as error:
+        raise ValueError(f"its object is damaged: {error}.") from None
+    if not symbols:
+        raise ValueError(f"it has no function of TVM's, whose symbols begin with {SYMBOL_PREFIX}.")
+    return tuple(Kernel(symbol.removeprefix(SYMBOL_PREFIX), symbol) for symbol in symbols)

@@ -1,0 +1,166 @@
+"""MetaSchedule's Runner and RunnerFuture, over a farm."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import statistics
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tvm_ffi
+from tvm.ir.utils import derived_object
+from tvm.s_tir.meta_schedule.runner import EvaluatorConfig, PyRunner, PyRunnerFuture, RunnerResult
+
+from kernelfarm.client.connection import UnreachableError
+from kernelfarm.client.farm import Farm, Labels, connect
+from kernelfarm.client.options import Overrides
+from kernelfarm.client.run import Run
+from kernelfarm.manifest.definition import Plan
+from kernelfarm.model.device import Device
+from kernelfarm.model.errors import FarmError, ManifestError, UsageError
+from kernelfarm.model.result import Result, Status, job_position
+from kernelfarm.model.selector import Selector
+from kernelfarm.tvm import arguments, candidates
+
+log = logging.getLogger(__name__)
+
+# An error that passes through TVM is made anew from its name, or else becomes a RuntimeError.
+for _kind in (FarmError, ManifestError, UnreachableError, UsageError):
+    tvm_ffi.register_error(_kind.__name__, _kind)
+
+
+class _Candidate(NamedTuple):
+    signature: arguments.Signature
+    artifact: bytes
+    answer: "Future[RunnerResult]"
+
+
+@derived_object
+class FarmRunner(PyRunner):  # type: ignore[misc]
+    """Measures candidates on a farm: a Farm, a tracker's URL, or else what kernelfarm.connect() finds.
+
+    Answers are checked against `reference`, the unscheduled PrimFunc or IRModule, or by `args`, a manifest's tables
+    for the function's parameters in order. With neither they are unchecked. With no `evaluator_config`, the farm's
+    adaptive rule decides how long to sample. The other options are those of Farm.submit().
+    """
+
+    def __init__(
+        self,
+        farm: Farm | str | None = None,
+        on: str | Device = "cpu",
+        evaluator_config: EvaluatorConfig | None = None,
+        *,
+        reference: Any = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        args: arguments.Tables | None = None,
+        labels: Labels = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(on, Device) and (not isinstance(on, str) or Selector.parse(on).every_model):
+            raise UsageError(f"TVM takes one timing for a candidate, so `on` must choose one model, unlike {on!r}.")
+        options = {"on": on, **_timing_options(evaluator_config), **options}
+        seed = Overrides.of(options).seed or 0
+        tolerances = {key: value for key, value in (("rtol", rtol), ("atol", atol)) if value is not None}
+        tables_for = _choose_checks(reference, tolerances, args, seed)
+        self._template: Callable[[arguments.Signature], Plan] = functools.cache(
+            lambda signature: candidates.plan_template(tables_for(signature))
+        )
+        self._options = {**options, "labels": labels}
+        self._repeat = evaluator_config.repeat if evaluator_config else 1
+        self._farm = farm if isinstance(farm, Farm) else connect(farm)
+        self._close = None if self._farm is farm else weakref.finalize(self, self._farm.close)
+
+    def run(self, runner_inputs: Sequence[Any]) -> list[Any]:
+        """Return once the batch is stored, as one run. TVM may then delete the artifacts."""
+        answers: list[Future[RunnerResult]] = [Future() for _ in runner_inputs]
+        batch = []
+        for given, answer in zip(runner_inputs, answers, strict=True):
+            signature, path = arguments.signature_of(given.args_info), Path(given.artifact_path)
+            try:
+                batch.append(_Candidate(signature, path.read_bytes(), answer))
+            except OSError as error:
+                answer.set_result(RunnerResult(None, f"{path} can't be read: {error.strerror}."))
+        run = self._submit(batch) if batch else None
+        return [_FarmFuture(answer, run) for answer in answers]
+
+    def close(self) -> None:
+        """Close the connection, unless it was given as a Farm. That also happens when the runner is collected."""
+        if self._close:
+            self._close()
+
+    def _submit(self, batch: list[_Candidate]) -> Run:
+        benchmarks = [
+            candidates.as_benchmark(self._template(signature), [each.artifact for each in alike])
+            for signature, alike in itertools.groupby(batch, lambda each: each.signature)
+        ]
+        run = self._farm.submit(benchmarks, **self._options)
+        threading.Thread(target=self._follow, args=(run, [each.answer for each in batch]), daemon=True).start()
+        return run
+
+    def _follow(self, run: Run, answers: list["Future[RunnerResult]"]) -> None:
+        try:
+            for result in run:
+                answers[job_position(result.job)[0] - 1].set_result(self._translate(result))
+        except Exception as error:
+            for answer in answers:
+                if not answer.done():
+                    answer.set_exception(error)
+
+    def _translate(self, result: Result) -> RunnerResult:
+        if result.status == Status.NO_DEVICE:  # no candidate's fault, and it would use up every trial
+            raise FarmError(result.message)
+        if not (result.ok and result.timing):
+            return RunnerResult(None, f"{result.status}: {result.message} (job {result.job})")
+        samples = result.timing.samples_s
+        parts = min(self._repeat, len(samples))
+        ends = [len(samples) * part // parts for part in range(parts + 1)]
+        return RunnerResult([statistics.median(samples[start:end]) for start, end in itertools.pairwise(ends)], None)
+
+
+@derived_object
+class _FarmFuture(PyRunnerFuture):  # type: ignore[misc]
+    def __init__(self, answer: "Future[RunnerResult]", run: Run | None) -> None:
+        self._answer, self._run = answer, run
+
+    def done(self) -> bool:
+        return self._answer.done()
+
+    def result(self) -> RunnerResult:
+        try:
+            return self._answer.result()
+        except KeyboardInterrupt:
+            if self._run:
+                with contextlib.suppress(FarmError):
+                    self._run.cancel()
+            raise
+
+
+def _timing_options(config: EvaluatorConfig | None) -> dict[str, Any]:
+    if config is None:
+        return {}
+    if min(config.number, config.repeat) < 1:
+        raise UsageError(f"number and repeat must be 1 or more, unlike those of {config}.")
+    # min_repeat_ms asks for as many calls as a steady figure takes, which is the adaptive rule's job.
+    counts = {} if config.min_repeat_ms else {"samples": config.number * config.repeat, "warmup": 1}
+    return {"cache": "cold" if config.enable_cpu_cache_flush else "warm", **counts}
+
+
+def _choose_checks(
+    reference: Any, tolerances: dict[str, float], args: arguments.Tables | None, seed: int
+) -> Callable[[arguments.Signature], arguments.Tables]:
+    if reference is not None:
+        if args is not None:
+            raise UsageError("reference and args are two ways to check answers. Give one.")
+        return arguments.Reference(reference, tolerances, seed).tables
+    if tolerances:
+        raise UsageError("rtol and atol go with reference. With args, put them beside the expect.")
+    if args is not None:
+        return functools.partial(arguments.as_given, args=args)
+    log.warning("kfarm: candidates' answers won't be checked. To check them, give FarmRunner reference=WORKLOAD.")
+    return arguments.unchecked
