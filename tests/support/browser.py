@@ -20,11 +20,11 @@ PHONE = {"width": 375, "height": 740}
 
 
 @contextlib.contextmanager
-def chromium():
+def chromium(*flags):
     with sync_playwright() as playwright:
         # Its sandbox can't start under root.
         options = {"executable_path": shutil.which("chromium"), "chromium_sandbox": os.geteuid() != 0}
-        with contextlib.closing(playwright.chromium.launch(args=_QUIET, **options)) as browser:
+        with contextlib.closing(playwright.chromium.launch(args=[*_QUIET, *flags], **options)) as browser:
             yield browser
 
 
