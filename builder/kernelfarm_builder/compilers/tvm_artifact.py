@@ -83,11 +83,14 @@ def _only_binary(files: dict[str, bytes]) -> bytes:
 def _find_kernels(binary: bytes) -> tuple[Kernel, ...]:
     try:
         elf = ELFFile(io.BytesIO(binary))
-        tables: Any = elf.iter_sections("SHT_DYNSYM" if elf["e_type"] == "ET_DYN" else "SHT_SYMTAB")
+        wanted = "SHT_DYNSYM" if elf["e_type"] == "ET_DYN" else "SHT_SYMTAB"
+        # Parsing is most of a build's time, so it begins where LLVM puts the table, and skips the local symbols.
+        sections = map(elf.get_section, reversed(range(elf.num_sections())))
+        table: Any = next((section for section in sections if section["sh_type"] == wanted), None)
+        exported = [] if table is None else map(table.get_symbol, range(table["sh_info"], table.num_symbols()))
         symbols = [
             symbol.name
-            for table in tables
-            for symbol in table.iter_symbols()
+            for symbol in exported
             if symbol.name.startswith(SYMBOL_PREFIX) and symbol["st_info"]["type"] == "STT_FUNC"
         ]
     except (ELFError, OverflowError) as error:
