@@ -11,7 +11,10 @@ from kernelfarm_tracker.backups import backing_up
 from kernelfarm_tracker.backups.backing_up import back_up
 from kernelfarm_tracker.backups.contents import Contents
 from kernelfarm_tracker.backups.restoring import restore
+from kernelfarm_tracker.replicas.election import Election
 from kernelfarm_tracker.storage import Storage
+from kernelfarm_tracker.store.database import alone, migrate
+from kernelfarm_tracker.store.postgres import Postgres
 from tests.support.cluster import Cluster
 from tests.support.kernels import QUICK, write_waiter
 from tests.support.processes import kfarm, wait_until
@@ -124,3 +127,15 @@ def test_the_tables_are_all_of_one_moment(lab, postgres, tmp_path, monkeypatch):
 
     monkeypatch.setattr(backing_up, "copy_tables", copy_after_a_commit)
     assert back_up(storage, None, tmp_path / "again").rows["jobs"] == 3
+
+
+@pytest.mark.needs("postgresql")
+def test_a_database_that_a_tracker_is_using_is_refused_even_if_it_is_empty(lab, postgres, tmp_path):
+    database = Postgres(url := postgres.new_database())
+    with database.connect() as connection:
+        with alone(connection):
+            migrate(connection, "empty")
+        assert Election(connection, "lab:1").try_to_lead()
+        with pytest.raises(kf.FarmError, match="the tracker lab:1 is using"):
+            restore(lab.backup, Storage.of(tmp_path, url), tmp_path)
+    assert query(url, "SELECT id FROM runs") == []

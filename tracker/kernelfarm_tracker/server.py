@@ -27,7 +27,6 @@ from kernelfarm_tracker.access.keyring import Keyring
 from kernelfarm_tracker.baselines import Baselines
 from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.engine import Engine
-from kernelfarm_tracker.indexed_blobs import IndexedBlobStore
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.monitoring.activity import Activity
 from kernelfarm_tracker.objects.interface import ObjectsAwayError
@@ -183,6 +182,8 @@ class _Tracker:
         data, objects, limits = self._storage.data, self._storage.objects, self._settings.limits
         if objects is None:
             return BlobStore(data / BLOBS, limits)
+        from kernelfarm_tracker.indexed_blobs import IndexedBlobStore
+
         return IndexedBlobStore(data / STAGING, limits, objects, journal, await journal.read(Store.blobs))
 
 

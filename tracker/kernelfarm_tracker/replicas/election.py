@@ -16,7 +16,7 @@ from kernelfarm_tracker.store.tables import leadership
 
 log = logging.getLogger(__name__)
 
-# Callers take up to 10 s to give up on a frozen leader, so a shorter one would gain nothing but false alarms.
+# Callers take up to 10 s to give up on a frozen leader, so a shorter lease would gain little but false alarms.
 LEASE_S = 8.0
 # More tasks than one term will ever hand out, and there is room for a hundred million terms.
 _FENCES_PER_TERM = 1 << 36
