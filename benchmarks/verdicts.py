@@ -8,14 +8,18 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import queue
 import random
 import statistics
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+from local_farm import Services
 from scipy.stats import mannwhitneyu
 
 import kernelfarm as kf
@@ -64,7 +68,7 @@ def be_a_neighbour(cpu: int, parent: int) -> None:
 
 @contextlib.contextmanager
 def neighbours() -> Iterator[None]:
-    """One on each core, or the kernel would just move to the quiet one."""
+    """One on each core, since each core is a device."""
     spawn = multiprocessing.get_context("spawn")
     started = [spawn.Process(target=be_a_neighbour, args=(cpu, os.getpid())) for cpu in os.sched_getaffinity(0)]
     for process in started:
@@ -82,13 +86,13 @@ def device_seconds(result: kf.Result) -> float:
     return result.lease.end - result.lease.start
 
 
-def judge(farm: kf.Farm, a: kf.Benchmark, b: kf.Benchmark) -> tuple[kf.Comparison, list[bool], list[float]]:
+def judge(farm: kf.Farm, on: str, a: kf.Benchmark, b: kf.Benchmark) -> tuple[kf.Comparison, list[bool], list[float]]:
     """Return the comparison, whether each method calls B slower, and the device time that each has had."""
-    compared = farm.compare(a, b, on="cpu")
+    compared = farm.compare(a, b, on=on)
     ours, timing = device_seconds(compared.results[0]), compared[0].a.timing
     assert timing
     samples = min(round(ours / 2 / statistics.fmean(timing.samples_s) / timing.calls_per_sample), MAX_SAMPLES)
-    alone = [farm.run(side, on="cpu", samples=samples)[0] for side in (a, b)]
+    alone = [farm.run(side, on=on, samples=samples)[0] for side in (a, b)]
     theirs, (old, new) = sum(map(device_seconds, alone)), [each.timing for each in alone if each.timing]
     differ = mannwhitneyu(old.samples_s, new.samples_s).pvalue < 0.05
     alarms = [
@@ -99,6 +103,28 @@ def judge(farm: kf.Farm, a: kf.Benchmark, b: kf.Benchmark) -> tuple[kf.Compariso
     return compared[0], alarms, [ours, theirs, theirs]
 
 
+def judge_all(cases: list[tuple[str, int]]) -> list[tuple[kf.Comparison, list[bool], list[float]]]:
+    cores, free = sorted(os.sched_getaffinity(0)), queue.SimpleQueue[str]()
+    with tempfile.TemporaryDirectory() as folder, Services(Path(folder)) as services:
+        farm = services.connect()
+        services.start_worker("builder")
+        for core in cores:
+            services.start_worker("device-server", "--backend=cpu", f"--cpus={core}", f"--name=core{core}")
+            # Built now, since a build would wait for both cores.
+            farm.run([kernel(*case) for case in set(cases)], on=f"core{core}", samples=1, wait_for_device=60)
+            free.put(f"core{core}")
+
+        def judge_somewhere(case: tuple[str, int]) -> tuple[kf.Comparison, list[bool], list[float]]:
+            server = free.get()
+            try:
+                return judge(farm, server, kernel(case[0], 100), kernel(*case))
+            finally:
+                free.put(server)
+
+        with neighbours(), ThreadPoolExecutor(len(cores)) as threads:
+            return list(threads.map(judge_somewhere, cases))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=100, help="identical ones, and as many with a slowdown of 5%%")
@@ -106,17 +132,14 @@ def main() -> None:
     alarms, verdicts = Counter[tuple[str, int]](), Counter[tuple[int, str]]()
     seconds: dict[str, list[float]] = {method: [] for method in METHODS}
     seen: dict[str, list[tuple[float, float]]] = {name: [] for name in KERNELS}
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["KFARM_HOME"] = home
-        with kf.connect("private") as farm, neighbours():
-            for name, work in itertools.product(itertools.islice(itertools.cycle(KERNELS), pairs), (100, 105)):
-                compared, raised, spent = judge(farm, kernel(name, 100), kernel(name, work))
-                verdicts[work, compared.verdict] += 1
-                assert compared.a.timing
-                seen[name].append((compared.a.timing.median_s, spent[0]))
-                for method, alarm, own in zip(METHODS, raised, spent, strict=True):
-                    alarms[method, work] += bool(alarm)
-                    seconds[method].append(own)
+    cases = list(itertools.product(itertools.islice(itertools.cycle(KERNELS), pairs), (100, 105)))
+    for (name, work), (compared, raised, spent) in zip(cases, judge_all(cases), strict=True):
+        verdicts[work, compared.verdict] += 1
+        assert compared.a.timing
+        seen[name].append((compared.a.timing.median_s, spent[0]))
+        for method, alarm, own in zip(METHODS, raised, spent, strict=True):
+            alarms[method, work] += bool(alarm)
+            seconds[method].append(own)
     print(f"{'':26}{'false alarms':>14}{'slowdowns found':>18}{'mean device time':>19}")
     for method in METHODS:
         counts = (f"{alarms[method, work]} of {pairs}" for work in (100, 105))

@@ -20,6 +20,8 @@ from kernelfarm.model.job import Argument, DefineValue, File, Recipe, RecipeKind
 
 Array: TypeAlias = NDArray[Any]
 
+_LARGEST_KEPT_BYTES = 256 << 10
+
 
 class RecipeError(ValueError):
     """A recipe raised, or gave something that doesn't fit its argument."""
@@ -153,6 +155,21 @@ def _compile(expression: str) -> types.CodeType:
     return compile(expression, "<expression>", "eval")
 
 
+def _generator(seed: int, draw: int, name: str) -> np.random.Generator:
+    return np.random.default_rng([seed, draw, zlib.crc32(name.encode())])
+
+
+def _input(dtype: DataType, shape: tuple[int, ...], seed: int, draw: int, name: str) -> Array:
+    return random_array(dtype, shape, _generator(seed, draw, name))
+
+
+@functools.lru_cache(maxsize=64)
+def _kept_input(dtype: DataType, shape: tuple[int, ...], seed: int, draw: int, name: str) -> Array:
+    """A sweep over defines has the same inputs in every job. Over bytes, no recipe can change them."""
+    made = _input(dtype, shape, seed, draw, name)
+    return np.frombuffer(made.tobytes(), made.dtype).reshape(shape)
+
+
 class ArrayMaker:
     """Evaluates the recipes of one job."""
 
@@ -162,19 +179,22 @@ class ArrayMaker:
         self._open_file = open_file
         self.warnings: dict[str, str] = {}
 
-    def names(self, argument: Argument, draw: int = 0) -> dict[str, Any]:
+    def names(self, argument: Argument, draw: int = 0, *, lazily: bool = False) -> dict[str, Any]:
         """Return what every recipe of this argument may use. Each draw has other random numbers."""
-        rng = np.random.default_rng([self._seed, draw, zlib.crc32(argument.name.encode())])
-        return {"np": np, "rng": rng, "shape": argument.shape, **self._values}
+        names: dict[str, Any] = {"np": np, "shape": argument.shape, **self._values}
+        # Seeding a generator takes longer than most small recipes do.
+        if not lazily or any(each.kind == RecipeKind.FUNCTION or "rng" in each.text for each in argument.recipes):
+            names["rng"] = _generator(self._seed, draw, argument.name)
+        return names
 
     def initial(self, argument: Argument, draw: int = 0) -> Any:
         """Return a scalar's value, or an initialised buffer's first contents."""
         if argument.role == Role.SCALAR:
             return np.frombuffer(argument.value, numpy_dtype(argument.dtype))[0]
-        names = self.names(argument, draw)
-        if argument.init is None:
-            return random_array(argument.dtype, argument.shape, names["rng"])
-        return self.make(argument, "init", names)
+        if argument.init is not None:
+            return self.make(argument, "init", self.names(argument, draw, lazily=True))
+        is_small = argument.size_bytes <= _LARGEST_KEPT_BYTES
+        return (_kept_input if is_small else _input)(argument.dtype, argument.shape, self._seed, draw, argument.name)
 
     def make(self, argument: Argument, key: str, names: dict[str, Any]) -> Array:
         """Return an argument's init or expect."""

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from kernelfarm.model.job import Argument
@@ -13,6 +13,7 @@ from kernelfarm.worker.link import SetPhase
 from kernelfarm_device_server.exchange import Exchange, GuardedSpan, describe_overrun
 
 QUOTED_LINES = 20
+_LOOK_EVERY_S = 0.25
 
 
 class Call(NamedTuple):
@@ -33,6 +34,9 @@ class TimedCalls:
     spent_s: float = 0.0
     # The buffers that have guard pages.
     guarded: list[tuple[Argument, GuardedSpan]] = dataclasses.field(default_factory=list)
+    # For a call that goes through several phases: it says which one failed.
+    locate: Callable[[], str] | None = None
+    _next_look: asyncio.TimerHandle | None = None
 
     async def ask(self, call: Call) -> Any:
         return await self._within_limit(call, call.child.call(call.method, *call.arguments, returns=call.returns))
@@ -46,22 +50,35 @@ class TimedCalls:
     async def _within_limit(self, call: Call, waiting: Awaitable[Any]) -> Any:
         self.set_phase(call.phase)
         limit_s, start = self.limit_s, time.monotonic()
+        if self.locate:
+            self._look_later(call)
         try:
             async with asyncio.timeout(limit_s - self.spent_s):
                 return await waiting
         except TimeoutError:
-            message = (
-                f"the job reached its limit of {limit_s:g} s during {call.phase}. Unless it is stuck, raise --timeout."
-            )
+            phase = self._phase(call)
+            message = f"the job reached its limit of {limit_s:g} s during {phase}. Unless it is stuck, raise --timeout."
             raise TaskFailedError(Status.TIMEOUT, message + quote(call.child.take_output())) from None
         except TaskFailedError as failure:
             if failure.status == Status.CRASHED:
-                raise TaskFailedError(failure.status, f"during {call.phase}, {failure.message}") from None
+                raise TaskFailedError(failure.status, f"during {self._phase(call)}, {failure.message}") from None
             raise
         except ChildError as error:
-            raise self._explain(error, call.child, call.phase) from None
+            raise self._explain(error, call.child, self._phase(call)) from None
         finally:
             self.spent_s += time.monotonic() - start
+            if self._next_look:
+                self._next_look.cancel()
+
+    def _look_later(self, call: Call) -> None:
+        def look() -> None:
+            self.set_phase(self._phase(call))
+            self._look_later(call)
+
+        self._next_look = asyncio.get_running_loop().call_later(_LOOK_EVERY_S, look)
+
+    def _phase(self, call: Call) -> str:
+        return self.locate() if self.locate else call.phase
 
     def _explain(self, error: ChildError, child: Child, phase: str) -> TaskFailedError:
         if error.orphaned:

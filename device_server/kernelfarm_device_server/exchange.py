@@ -1,5 +1,6 @@
 """The shared memory through which the checker hands inputs to the runner, and gets outputs back."""
 
+import functools
 import math
 import mmap
 import os
@@ -16,7 +17,7 @@ GUARD_BYTES = 16384
 # The exchange begins with the address of the runner's memory fault, if it has had one.
 FAULT_BYTES = 8
 # This much stays mapped between jobs, since mapping it again would be much of a small job's time.
-RESIDENT_BYTES = 1 << 20
+RESIDENT_BYTES = 8 << 20
 
 
 class GuardedSpan(NamedTuple):
@@ -50,13 +51,18 @@ class Exchange:
 
     def __init__(self, descriptor: int | None = None) -> None:
         self.descriptor = memory_file("exchange") if descriptor is None else descriptor
-        self._resident: mmap.mmap | None = None
+        self._size_bytes = 0
 
     def reset(self, size_bytes: int = 0, *, wiped: bool = False) -> None:
         if wiped:
             os.ftruncate(self.descriptor, 0)
-        os.ftruncate(self.descriptor, max(size_bytes, RESIDENT_BYTES))
-        os.pwrite(self.descriptor, bytes(FAULT_BYTES), 0)
+        if wiped or self._size_bytes != max(size_bytes, RESIDENT_BYTES):
+            self._size_bytes = max(size_bytes, RESIDENT_BYTES)
+            os.ftruncate(self.descriptor, self._size_bytes)
+        os.pwrite(self.descriptor, bytes(mmap.PAGESIZE), 0)
+
+    def first_page(self) -> bytes:
+        return os.pread(self.descriptor, mmap.PAGESIZE, 0).ljust(mmap.PAGESIZE, b"\0")
 
     def fault_address(self) -> int:
         return int.from_bytes(os.pread(self.descriptor, FAULT_BYTES, 0), "little")
@@ -64,9 +70,11 @@ class Exchange:
     def map(self, layout: Layout) -> mmap.mmap:
         if layout.size_bytes > RESIDENT_BYTES:
             return mmap.mmap(self.descriptor, layout.size_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
-        if self._resident is None:
-            self._resident = mmap.mmap(self.descriptor, RESIDENT_BYTES)
-        return self._resident
+        return self.resident
+
+    @functools.cached_property
+    def resident(self) -> mmap.mmap:
+        return mmap.mmap(self.descriptor, RESIDENT_BYTES)
 
 
 def describe_overrun(verb: str, buffer: Argument, offset_bytes: int) -> str:

@@ -1,165 +1,159 @@
-"""One device's jobs, one at a time, each under the host's lock on the physical device."""
+"""One device's jobs, in the order that they came, under the host's lock on the physical device."""
 
+import asyncio
 import contextlib
 import dataclasses
-import functools
+import itertools
 import time
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
 
-from kernelfarm.model.device import DeviceKind
-from kernelfarm.model.job import Job, RecipeKind, blame_side
 from kernelfarm.model.result import Lease, Status, TaskFailedError
-from kernelfarm.model.tasks import Entry, JobTask, Outcome
-from kernelfarm.worker.child_pool import ChildPool
-from kernelfarm.worker.host import host_memory_bytes
-from kernelfarm.worker.link import SetPhase
+from kernelfarm.model.tasks import JobTask, Outcome
+from kernelfarm.worker.link import IN_LINE, SetPhase
 from kernelfarm.worker.workshop import Workshop
-from kernelfarm_device_server.exchange import Exchange, Layout
+from kernelfarm_device_server.group import Findings, take_group
 from kernelfarm_device_server.health import Health
-from kernelfarm_device_server.procedure import Procedure, StaleRunnerError
-from kernelfarm_device_server.replicates import Replicates
+from kernelfarm_device_server.workbench import Workbench
 
-RUNNER = "kernelfarm_device_server.measuring.runner"
-CHECKER = "kernelfarm_device_server.checking.checker"
 # After these, the device may be what is wrong.
 _SUSPECT = (Status.CRASHED, Status.TIMEOUT)
 _SAVED = (Status.OK, Status.WRONG_ANSWER, Status.MEMORY_ERROR)
+_LARGEST_GROUP = 32
+# A job that was declined has wasted a launch, and its neighbours are likely to be like it.
+_STEPWISE_AFTER_DECLINE = 4
+_CRASHED_ONCE = "its process crashed when it followed other jobs there, but not when it was run again"
+
+
+@dataclass(eq=False)
+class _Entry:
+    task: JobTask
+    set_phase: SetPhase
+    outcome: Outcome | None = None
+    warnings: tuple[str, ...] = ()
+    # Set when it has an outcome, or has come to the front.
+    news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Lane:
+    """The job at the front does the work, and takes those behind it along if they can form a group."""
+
     def __init__(self, workshop: Workshop, health: Health) -> None:
         self._workshop, self._health = workshop, health
-        device, forks = health.offer.device, workshop.forks
-        self._on_host_cores = device.kind != DeviceKind.GPU
-        self._exchange = Exchange()
-        shared, has_devices = [self._exchange.descriptor], device.backend != "cpu"
-        self._runners = ChildPool(
-            forks, f"{RUNNER}:Runner", device, shared=shared, has_devices=has_devices, keeps_cache=has_devices
-        )
-        self._checkers = ChildPool(forks, f"{CHECKER}:Checker", shared=shared)
+        self._workbench = Workbench(workshop, health.offer.device)
+        self._line: dict[int, _Entry] = {}
+        self._group: Sequence[_Entry] = ()
+        self._group_over = asyncio.Event()
+        # Groups start from one job after any trouble, so that a sweep with many bad kernels repeats little.
+        self._group_size, self._stepwise_jobs = _LARGEST_GROUP, 0
 
     async def run(self, task: JobTask, set_phase: SetPhase) -> Outcome:
-        job, blobs, health = task.job, self._workshop.blobs, self._health
-        self._check_host_memory(job)
-        set_phase("fetching its files")
-        binaries = (entry.binary for entry in (*task.entries, *task.baseline_entries))
-        waiting = "waiting for a build, or another farm's job, on the same hardware"
+        self._workbench.check_host_memory(task.job)
+        entry = self._line[task.fence] = _Entry(task, set_phase)
+        try:
+            if len(self._line) > 1:
+                set_phase(IN_LINE)
+                await entry.news.wait()
+            while entry.outcome is None:
+                await self._lead(entry)
+        except asyncio.CancelledError:
+            if entry in self._group[1:]:  # it hasn't stopped until that has
+                await self._group_over.wait()
+            raise
+        finally:
+            self._line.pop(task.fence, None)
+            for front in itertools.islice(self._line.values(), 1):
+                front.news.set()
+        return entry.outcome
+
+    async def _lead(self, entry: _Entry) -> None:
+        tasks = take_group((each.task for each in self._line.values()), self._group_size * (not self._stepwise_jobs))
+        if not tasks or self._health.problem:
+            self._stepwise_jobs = max(self._stepwise_jobs - 1, 0)
+            self._end(entry, await self._run_alone(entry.task, entry.set_phase))
+            return
+        try:
+            async with self._holding(tasks, entry.set_phase):
+                self._group = [self._line[task.fence] for task in tasks if task.fence in self._line]
+                self._group_over.clear()
+                await self._run_group(self._group)
+        except TaskFailedError:  # a file can't be had, which may be another job's
+            if len(tasks) == 1:
+                raise
+            self._group_size = 1
+        finally:
+            self._group = ()
+            self._group_over.set()
+
+    async def _run_group(self, group: Sequence[_Entry]) -> None:
+        start, set_phase = time.time(), group[0].set_phase
+        found = await self._workbench.measure_group([entry.task for entry in group], set_phase)
+        outcomes = [each if isinstance(each, Outcome) else self._workbench.failed(each) for each in found.ended]
+        leases = _divide(Lease(start, time.time()), outcomes)
+        self._learn(found, group, is_clean=all(each.status == Status.OK for each in outcomes))
+        for entry, outcome, lease in zip(group, outcomes, leases, strict=False):
+            self._end(entry, await self._vetted(entry.task, dataclasses.replace(outcome, lease=lease), set_phase))
+
+    def _learn(self, found: Findings, group: Sequence[_Entry], is_clean: bool) -> None:
+        if found.suspect is not None:
+            group[found.suspect].warnings = (_CRASHED_ONCE,)
+        if found.declined:
+            self._stepwise_jobs = _STEPWISE_AFTER_DECLINE
+        if not is_clean or found.is_unclear or found.declined:
+            self._group_size = 1
+        elif len(found.ended) < len(group):
+            self._group_size = max(len(found.ended), 1)
+        else:
+            self._group_size = min(2 * self._group_size, _LARGEST_GROUP)
+
+    async def _run_alone(self, task: JobTask, set_phase: SetPhase) -> Outcome:
         with contextlib.ExitStack() as held:
-            async with (
-                blobs.holding([*binaries, *(file.digest for file in job.array_files())]),
-                self._workshop.locks.hold(health.offer.units, exclusive=True, on_wait=lambda: set_phase(waiting)),
-            ):
-                start = time.time()
-                measure = self._compare if job.pairing else self._measure
-                outcome, saved = (Outcome(), None) if health.problem else await measure(task, held, set_phase)
+            async with self._holding([task], set_phase):
+                start, outcome, saved = time.time(), Outcome(), None
+                if not self._health.problem:
+                    outcome, saved = await self._workbench.measure(task, held, set_phase)
                 outcome = dataclasses.replace(outcome, lease=Lease(start, time.time()))
-                if outcome.status in _SUSPECT:
-                    set_phase("trying the device's canary")
-                    await health.examine()
-            if health.problem and not outcome.timing:
-                return Outcome(status=Status.LOST, message=f"{task.device} is withdrawn, as {health.problem}")
-            if outcome.timing:
-                health.note_success()
+                outcome = await self._vetted(task, outcome, set_phase)
             if saved and outcome.status in _SAVED:
                 set_phase("sending its arrays")
-                outcome = dataclasses.replace(outcome, arrays=(await blobs.publish([saved]))[0])
+                outcome = dataclasses.replace(outcome, arrays=(await self._workshop.blobs.publish([saved]))[0])
         return outcome
 
-    async def _compare(self, task: JobTask, held: contextlib.ExitStack, set_phase: SetPhase) -> tuple[Outcome, None]:
-        """Each side is first checked alone, in full, which also shows whose a fault is."""
-        job, blobs = task.job, self._workshop.blobs
-        once = dataclasses.replace(job.policy, samples=1, warmup=1)
-        warnings: list[str] = []
-        checked = True
-        for side, entries in zip(job.sides, (task.baseline_entries, task.entries), strict=True):
-            blame = functools.partial(blame_side, is_baseline=side is not job)
-            alone = dataclasses.replace(task, job=dataclasses.replace(side.alone(), policy=once), entries=entries)
-            outcome, _ = await self._measure(alone, held, set_phase)
-            if outcome.status != Status.OK:
-                return dataclasses.replace(outcome, message=blame(outcome.message)), None
-            warnings += map(blame, outcome.warnings + ("it has no expect, so it is unchecked",) * (not outcome.checked))
-            checked &= outcome.checked
-        await self._runners.retire()
-        replicates = Replicates(
-            task,
-            self._health.offer.device,
-            self._binaries((*task.entries, *task.baseline_entries)),
-            [blobs.path(file.digest) for file in job.array_files()],
-            self._workshop.forks,
-            self._exchange,
-            set_phase,
-            functools.partial(self._host_work, set_phase),
-        )
-        try:
-            outcome = await replicates.run()
-        except TaskFailedError as error:
-            return self._failed(error), None
-        finally:
-            self._exchange.reset()
-        return dataclasses.replace(outcome, checked=checked, warnings=(*warnings, *outcome.warnings)), None
+    @contextlib.asynccontextmanager
+    async def _holding(self, tasks: Sequence[JobTask], set_phase: SetPhase) -> AsyncIterator[None]:
+        digests = [entry.binary for task in tasks for entry in (*task.entries, *task.baseline_entries)]
+        digests += [file.digest for task in tasks for file in task.job.array_files()]
+        waiting = "waiting for a build, or another farm's job, on the same hardware"
+        set_phase("fetching its files")
+        async with (
+            self._workshop.blobs.holding(digests),
+            self._workshop.locks.hold(self._health.offer.units, exclusive=True, on_wait=lambda: set_phase(waiting)),
+        ):
+            yield
 
-    async def _measure(
-        self, task: JobTask, held: contextlib.ExitStack, set_phase: SetPhase
-    ) -> tuple[Outcome, Path | None]:
-        """Return the outcome, and any arrays that were saved, which can be read until `held` closes."""
-        try:
-            return await self._attempt(task, held, set_phase)
-        except StaleRunnerError:  # an earlier kernel may have damaged it; the next one is new
-            return await self._attempt(task, held, set_phase)
-        finally:
-            self._exchange.reset()
+    async def _vetted(self, task: JobTask, outcome: Outcome, set_phase: SetPhase) -> Outcome:
+        """A failure is the kernel's only if the device is well."""
+        health = self._health
+        if outcome.timing:
+            health.note_success()
+            return outcome
+        if outcome.status in _SUSPECT:
+            set_phase("trying the device's canary")
+            await health.examine()
+        if health.problem:
+            return Outcome(status=Status.LOST, message=f"{task.device} is withdrawn, as {health.problem}")
+        return outcome
 
-    async def _attempt(
-        self, task: JobTask, held: contextlib.ExitStack, set_phase: SetPhase
-    ) -> tuple[Outcome, Path | None]:
-        job, blobs = task.job, self._workshop.blobs
-        binaries, host_work = self._binaries(task.entries), functools.partial(self._host_work, set_phase)
-        async with self._runners.borrow(task.user) as runner, self._checkers.borrow(task.user) as checker:
-            # Only now that no other user's child has it mapped.
-            self._exchange.reset(Layout(job.buffers).size_bytes, wiped=not (runner.uses and checker.uses))
-            # A user's module can leave anything behind.
-            checker.sound = all(recipe.kind != RecipeKind.FUNCTION for each in job.buffers for recipe in each.recipes)
-            save_to = checker.folders.home / f"{task.fence}.npz" if job.policy.save else None
-            try:
-                with checker.folders.giving(blobs.path(file.digest) for file in job.array_files()):
-                    outcome = await Procedure(
-                        task, binaries, runner, checker, self._exchange, save_to, set_phase, host_work
-                    ).run()
-            except BaseException as error:
-                runner.sound = checker.sound = False
-                if not isinstance(error, TaskFailedError):
-                    raise
-                outcome = self._failed(error)
-            if not (save_to and save_to.exists()):
-                return outcome, None
-            held.callback(save_to.unlink, missing_ok=True)
-            return outcome, checker.folders.take(save_to, held)
+    def _end(self, entry: _Entry, outcome: Outcome) -> None:
+        if entry.warnings and outcome.timing:
+            outcome = dataclasses.replace(outcome, warnings=outcome.warnings + entry.warnings)
+        entry.outcome = outcome
+        entry.news.set()
+        if entry is not next(iter(self._line.values())):  # the front keeps its place until it has let the lock go
+            self._line.pop(entry.task.fence, None)
 
-    def _binaries(self, entries: Iterable[Entry]) -> dict[str, bytes]:
-        return {digest: self._workshop.blobs.path(digest).read_bytes() for digest in {each.binary for each in entries}}
 
-    def _host_work(self, set_phase: SetPhase) -> contextlib.AbstractAsyncContextManager[None]:
-        return contextlib.nullcontext() if self._on_host_cores else self._workshop.share_cores(set_phase)
-
-    def _failed(self, error: TaskFailedError) -> Outcome:
-        message = error.message + self._known_cause(error.status)
-        return Outcome(status=error.status, message=message, checked=error.status == Status.WRONG_ANSWER)
-
-    def _known_cause(self, status: Status) -> str:
-        device = self._health.offer.device
-        is_lavapipe = device.backend == "vulkan" and device.name.startswith("llvmpipe")
-        return " Note that lavapipe ends a thread's loops after 65535 turns in all." * (
-            is_lavapipe and status == Status.WRONG_ANSWER
-        )
-
-    def _check_host_memory(self, job: Job) -> None:
-        # The exchange, the checker's inputs and expected values, and a temporary to compute those.
-        copies = 3 + self._on_host_cores
-        needed = copies * sum(buffer.size_bytes for side in job.sides for buffer in side.buffers)
-        if needed > host_memory_bytes():
-            raise TaskFailedError(
-                Status.INVALID,
-                f"checking takes {copies} copies of the buffers, {needed} bytes in all, but the device's "
-                f"host has {host_memory_bytes()} bytes. Use smaller sizes.",
-            )
+def _divide(whole: Lease, outcomes: Sequence[Outcome]) -> list[Lease]:
+    """Cut where the runner says that each job ended, though no further than the server's own clock allows."""
+    ends = sorted(min(whole.end, max(whole.start, each.lease.end)) if each.lease else whole.end for each in outcomes)
+    return list(itertools.starmap(Lease, itertools.pairwise([whole.start, *ends[:-1], whole.end])))

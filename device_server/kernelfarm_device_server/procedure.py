@@ -11,18 +11,14 @@ from kernelfarm.worker.children import Child
 from kernelfarm.worker.link import SetPhase
 from kernelfarm_device_server.calls import Call, TimedCalls, quote
 from kernelfarm_device_server.exchange import Exchange, GuardedSpan
+from kernelfarm_device_server.measuring.sampling import SHORT_S, seems_reused
 
-# A kernel is suspected of reusing answers if fresh inputs are this much slower, on each of a few draws.
-FRESH_RATIO, FRESH_SLACK_S = 5.0, 20e-6
 FRESH_DRAWS = 3
-# A lone launch finds colder caches and sleeping threads. Under this median that matters, so the
-# yardstick is another lone launch, on the old inputs.
-SHORT_S = 1e-3
 # The last steps repeat the first ones, and may take this much longer.
 RESERVE_RATIO = 2.0
 
-_AFTER_SAMPLING = " The first launch was right; this is after repeating it."
-_ON_FRESH_INPUTS = " Earlier launches were right; this one had fresh inputs and fresh poison."
+AFTER_SAMPLING = " The first launch was right; this is after repeating it."
+ON_FRESH_INPUTS = " Earlier launches were right; this one had fresh inputs and fresh poison."
 
 
 class StaleRunnerError(Exception):
@@ -61,7 +57,7 @@ class Procedure:
 
         unload = Call(self.runner, "unloading the kernel", "unload")
         await self.calls.send(unload)
-        await self._check("check_and_end", _ON_FRESH_INPUTS)
+        await self._check("check_and_end", ON_FRESH_INPUTS)
         self.runner.sound &= await self.calls.answer(unload)
         if printed := self.runner.take_output():
             warnings += (f"the kernel prints, which is timed too.{quote(printed)}",)
@@ -90,11 +86,11 @@ class Procedure:
         fastest_s = float("inf")
         for draw in range(FRESH_DRAWS):
             before_s = self.calls.spent_s
-            await self._check("check_and_redraw", _ON_FRESH_INPUTS if draw else _AFTER_SAMPLING)
+            await self._check("check_and_redraw", ON_FRESH_INPUTS if draw else AFTER_SAMPLING)
             launch = Call(self.runner, "the launch on fresh inputs", "launch_fresh", (median_s < SHORT_S,))
             stale_s, fresh_s = await self.calls.ask(launch)
             fastest_s = min(fastest_s, fresh_s)
-            if fastest_s <= FRESH_RATIO * max(median_s, stale_s) + FRESH_SLACK_S:
+            if not seems_reused(fastest_s, median_s, stale_s):
                 return ()
             if self.calls.spent_s + RESERVE_RATIO * (self.calls.spent_s - before_s) > self.task.job.policy.timeout_s:
                 break

@@ -21,14 +21,16 @@ from kernelfarm.worker.workshop import open_workshop
 from kernelfarm_device_server import backends
 from kernelfarm_device_server.discovery import PROBE, Discovery
 from kernelfarm_device_server.health import Health
-from kernelfarm_device_server.lane import CHECKER, RUNNER, Lane
+from kernelfarm_device_server.lane import Lane
+from kernelfarm_device_server.replicates import PAIR_CHECKER, PAIR_RUNNER
 from kernelfarm_device_server.visibility import Gpus
+from kernelfarm_device_server.workbench import CHECKER, RUNNER
 
 log = logging.getLogger(__name__)
 
 
 def preloaded_modules(backend_names: Sequence[str]) -> list[str]:
-    return [PROBE, RUNNER, CHECKER, *map(backends.module_name, backend_names)]
+    return [PROBE, RUNNER, CHECKER, PAIR_RUNNER, PAIR_CHECKER, *map(backends.module_name, backend_names)]
 
 
 async def serve(
@@ -120,7 +122,12 @@ def _describe(found: Sequence[WorkerInfo], healths: Sequence[Health], build_slot
             problems.setdefault(device.backend, device.problem)
     toolchains = tuple(sorted(usable, key=lambda toolchain: is_simulator[toolchain.machine]))
     return WorkerInfo(
-        role=DEVICE_SERVER, offers=offers, toolchains=toolchains, build_slots=build_slots, problems=problems
+        role=DEVICE_SERVER,
+        queues_jobs=True,
+        offers=offers,
+        toolchains=toolchains,
+        build_slots=build_slots,
+        problems=problems,
     )
 
 

@@ -27,8 +27,11 @@ SetPhase: TypeAlias = Callable[[str], None]
 Handler: TypeAlias = Callable[[Any, SetPhase], Awaitable[Outcome]]
 _Stream: TypeAlias = "grpc.aio.StreamStreamCall[worker_pb2.Report, worker_pb2.Orders]"
 
-# Phases ride on the heartbeat, so that a short job sends nothing but its outcome.
-HEARTBEAT_S = 1.0
+# The phase of a job that is behind another on its device.
+IN_LINE = "next in line there"
+# Phases are looked at this often, so that a short job sends nothing but its outcome. With no news, a heartbeat
+# goes out as seldom as the protocol allows, since a tracker may have to hear a thousand.
+PHASES_S, HEARTBEAT_S = 1.0, 3.0
 RECONNECT_S = 0.1
 GOODBYE_PATIENCE_S = 1.0
 # No later try would fare better.
@@ -55,6 +58,13 @@ class TrackerLink:
         self._connected = False
         # Beside its own tracker, which logs the same, or on a private farm.
         self._task_log_level = logging.DEBUG if self._address.is_unix else logging.INFO
+
+    def why_not_ready(self) -> str | None:
+        if not self._connected:
+            return "not registered with a tracker"
+        if self._run and all(offer.device.problem for offer in self._info.offers):
+            return "no device works"
+        return None
 
     def update(self, info: WorkerInfo) -> None:
         """Tell the tracker that the devices have changed."""
@@ -143,6 +153,7 @@ class TrackerLink:
     async def _report(self, stream: _Stream) -> None:
         hello = worker_pb2.Hello(worker=wire.encode(self._info), held=[*self._tasks, *self._unacknowledged])
         report, sent, told = worker_pb2.Report(hello=hello), set[int](), self._info
+        shown: dict[int, str] = {}
         # The reading side gets the same error, with its status.
         with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
             while True:
@@ -151,16 +162,31 @@ class TrackerLink:
                     report.update.CopyFrom(wire.encode(told := self._info))
                 report.outcomes.extend(each for at, each in self._unacknowledged.items() if at not in sent)
                 sent = set(self._unacknowledged)
-                for fence, phase in self._phases.items():
+                for fence, phase in self._phases.items() - shown.items():
                     report.progress.add(fence=fence, phase=phase)
+                shown = dict(self._phases)
                 report.goodbye = self._leaving and not self._tasks
                 await stream.write(report)
                 if report.goodbye:
                     return
                 report = worker_pb2.Report()
-                heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_S, self._news.set)
-                await self._news.wait()
-                heartbeat.cancel()
+                await self._wait_for_news(shown)
+
+    async def _wait_for_news(self, shown: dict[int, str]) -> None:
+        loop = asyncio.get_running_loop()
+        due = loop.time() + HEARTBEAT_S
+
+        def look() -> None:
+            if self._phases != shown or loop.time() + PHASES_S / 2 > due:
+                self._news.set()
+            else:
+                timers.append(loop.call_later(PHASES_S, look))
+
+        timers: list[asyncio.TimerHandle] = [loop.call_later(PHASES_S, look)]
+        try:
+            await self._news.wait()
+        finally:
+            timers[-1].cancel()
 
     def _obey(self, orders: worker_pb2.Orders) -> None:
         if orders.HasField("name"):
@@ -175,7 +201,8 @@ class TrackerLink:
         for job in orders.jobs:
             assert self._run, "the tracker sends jobs only to workers with devices"
             self._start(JobTask, job, job.job, self._run)
-        for fence in orders.stop:
+        unstarted = [fence for fence in orders.recall if self._phases.get(fence, IN_LINE) == IN_LINE]
+        for fence in (*orders.stop, *unstarted):
             # A second cancellation would cut short the killing of its processes.
             if fence in self._tasks and not self._tasks[fence].cancelling():
                 self._tasks[fence].cancel()
@@ -204,7 +231,7 @@ class TrackerLink:
         if kind is JobTask:
             about |= {"job": message.job_id, "run": message.job_id.partition("-")[0]}
         noun = "job" if kind is JobTask else "build"
-        log.log(self._task_log_level, "%s started", noun, extra=about)
+        log.debug("%s received", noun, extra=about)
         self._tasks[fence] = asyncio.ensure_future(work())
         self._tasks[fence].add_done_callback(lambda _: self._finish(fence, noun, about))
 

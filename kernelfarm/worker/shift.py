@@ -11,19 +11,10 @@ from kernelfarm.worker.link import Handler, SetPhase, TrackerLink
 from kernelfarm.worker.settings import WorkerSettings
 
 
-class _ProbedLink(TrackerLink):
-    def why_not_ready(self) -> str | None:
-        if not self._connected:
-            return "not registered with a tracker"
-        if self._run and all(offer.device.problem for offer in self._info.offers):
-            return "no device works"
-        return None
-
-
 class Shift:
     def __init__(self, settings: WorkerSettings, draining: asyncio.Event) -> None:
         self._settings, self.draining = settings, draining
-        self._link: _ProbedLink | None = None
+        self._link: TrackerLink | None = None
 
     def link(self, info: WorkerInfo, build: Handler, run: Handler | None = None) -> TrackerLink:
         timer = IdleTimer(self._settings.exit_when_idle_s, self.draining)
@@ -31,7 +22,7 @@ class Shift:
         def wrap(handler: Handler) -> Handler:
             return timer.watching(self._doubting(handler) if self._settings.allocation else handler)
 
-        self._link = _ProbedLink(self._settings, info, wrap(build), wrap(run) if run else None)
+        self._link = TrackerLink(self._settings, info, wrap(build), wrap(run) if run else None)
         return self._link
 
     def _doubting(self, handler: Handler) -> Handler:

@@ -5,26 +5,35 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+# An item that isn't urgent, such as an acknowledgement, waits this long for one that is.
+_PATIENCE_S = 2.0
+
 
 class Mailbox(Generic[T]):
     def __init__(self) -> None:
         self._items: list[T] = []
         self._arrived = asyncio.Event()
+        self._timers: list[asyncio.TimerHandle] = []
 
     def put(self, item: T, urgent: bool = True) -> None:
-        """An item that isn't urgent waits for the next that is, or for the taker's timeout."""
         self._items.append(item)
         if urgent:
             self._arrived.set()
+        elif len(self._items) == 1:
+            self._wake_after(_PATIENCE_S)
 
     async def take(self, timeout_s: float | None = None) -> list[T]:
         """Return all that is there once anything is, or nothing after the timeout."""
-        timer = None if timeout_s is None else asyncio.get_running_loop().call_later(timeout_s, self._arrived.set)
+        if timeout_s is not None:
+            self._wake_after(timeout_s)
         try:
             await self._arrived.wait()
         finally:
-            if timer:
-                timer.cancel()
+            while self._timers:
+                self._timers.pop().cancel()
         self._arrived.clear()
         items, self._items = self._items, []
         return items
+
+    def _wake_after(self, seconds: float) -> None:
+        self._timers.append(asyncio.get_running_loop().call_later(seconds, self._arrived.set))

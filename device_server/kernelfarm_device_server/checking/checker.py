@@ -1,184 +1,78 @@
 """The object that a checker process hosts."""
 
-import contextlib
-import re
-import zipfile
-from collections.abc import Iterator
+import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import numpy.random  # NumPy loads it lazily, and every job needs it
 
-from kernelfarm import arrays
-from kernelfarm.arrays import Array, ArrayMaker, RecipeError
-from kernelfarm.model.dtypes import DataType
-from kernelfarm.model.job import Argument, Job, RecipeKind, Role
-from kernelfarm.model.result import Status, TaskFailedError
-from kernelfarm_device_server.checking.comparison import Expectation, find_mismatch
-from kernelfarm_device_server.checking.fillings import guard_zone, poison_byte
-from kernelfarm_device_server.exchange import GUARD_BYTES, Exchange, Layout, describe_overrun
+from kernelfarm.model.job import Job
+from kernelfarm.model.result import TaskFailedError
+from kernelfarm.model.tasks import JobTask
+from kernelfarm.transport import wire
+from kernelfarm_device_server.checking.examination import Examination
+from kernelfarm_device_server.exchange import Exchange, Layout
+from kernelfarm_device_server.group_layout import GROUP_S, Berth, berths_of
 
 
 class Checker:
-    """For each job: begin, then check after each of the runner's steps."""
+    """For a job: begin, then check after each of the runner's steps. For a group: begin_group, then check_group."""
 
     def __init__(self, exchange: int) -> None:
         self._exchange = Exchange(exchange)
-        self._images: dict[str, Array] = {}
-        self._before: dict[str, Any] = {}
-        self._expectations: dict[str, Expectation] = {}
+        self._group: list[tuple[Berth, Examination, Examination]] = []
 
-    def begin(self, job: Job, blobs: Path, save_to: Path | None, layout: Layout | None = None) -> list[str]:
+    def begin(self, job: Job, blobs: Path, save_to: Path | None) -> list[str]:
         """Make the first inputs, and return any warnings about them."""
-        self._job, self._save_to, self._saved = job, save_to, False
-        self._maker = ArrayMaker(
-            {**job.sizes, **job.defines}, job.policy.seed, lambda file: (blobs / file.digest).open("rb")
+        layout = Layout(job.buffers)
+        self._examination = Examination(
+            job, np.frombuffer(self._exchange.map(layout), np.uint8), layout, blobs, save_to
         )
-        layout = layout or Layout(job.buffers)
-        memory = np.frombuffer(self._exchange.map(layout), np.uint8)
-        self._images = {name: memory[place] for name, place in layout.images.items()}
-        for number, buffer in enumerate(job.buffers):
-            self._images[buffer.name][:GUARD_BYTES] = guard_zone(buffer.dtype, 2 * number)
-            self._images[buffer.name][-GUARD_BYTES:] = guard_zone(buffer.dtype, 2 * number + 1)
-        self._draw_inputs(0)
-        return [f"{key}: {warning}" for key, warning in self._maker.warnings.items()]
+        return self._examination.warnings
 
     def check(self) -> None:
-        """Judge what the runner has left in the exchange."""
-        try:
-            self._check_memory()
-            self._check_outputs()
-        except TaskFailedError:
-            self._save()
-            raise
-        if not self._saved:
-            self._save()
+        self._examination.check()
 
     def check_and_redraw(self) -> None:
         self.check()
-        self._draw_inputs(self._draw + 1)
+        self._examination.redraw()
 
     def check_and_end(self) -> None:
         self.check()
-        self._images, self._before, self._expectations = {}, {}, {}
+        del self._examination
 
-    def fill(self) -> None:
-        """Put the present inputs, and poison, in the exchange."""
-        for buffer in self._job.buffers:
-            self._before[buffer.name].flags.writeable = False
-            if buffer.is_initialised:
-                self._payload(buffer)[:] = _bytes_of(self._before[buffer.name])
-            else:
-                self._payload(buffer).fill(poison_byte(buffer.dtype, self._draw))
+    def begin_group(self, tasks: Sequence[bytes]) -> list[list[str]]:
+        """Make both draws for the first jobs, up to one that is slow or fails. Return each one's warnings."""
+        jobs, end = [wire.from_bytes(JobTask, each).job for each in tasks], time.monotonic() + GROUP_S
+        memory, self._group = np.frombuffer(self._exchange.resident, np.uint8), []
+        for job, berth in zip(jobs, berths_of(jobs), strict=True):
+            try:
+                first, fresh = (
+                    Examination(job, memory[berth.part(number)], berth.layout, draw=draw)
+                    for number, draw in ((berth.FIRST, 0), (berth.FRESH, 1))
+                )
+            except TaskFailedError:
+                if not self._group:
+                    raise
+                break
+            memory[berth.part(berth.SAMPLED)] = memory[berth.part(berth.FIRST)]
+            self._group.append((berth, first, fresh))
+            if time.monotonic() > end:
+                break
+        return [first.warnings for _, first, _ in self._group]
 
-    def _draw_inputs(self, number: int) -> None:
-        """Put new inputs and poison in the exchange, and work out what they should give."""
-        job, self._draw = self._job, number
-        np.random.seed((job.policy.seed + number) % 2**32)  # for recipes that don't use rng
-        judging = [each for buffer in job.buffers for each in (buffer.expect, buffer.rtol, buffer.atol) if each]
-        # An answer from a file belongs to the first inputs, so those can't be replaced.
-        fresh = number == 0 or all(recipe.kind != RecipeKind.FILE for recipe in judging)
-        for argument in job.arguments:
-            if argument.is_buffer and not argument.is_initialised:
-                # Not the poison: an expect that passed that on would be met by a kernel that does nothing.
-                self._before[argument.name] = _zeros(argument)
-            elif fresh and argument.role != Role.LOCAL:
-                with _blaming(argument, "init"):
-                    self._before[argument.name] = self._maker.initial(argument, number)
-        self.fill()
-        if fresh:
-            self._expectations.clear()
-            for buffer in job.buffers:
-                if buffer.expect:
-                    self._expectations[buffer.name] = self._expectation(buffer)
-
-    def _expectation(self, buffer: Argument) -> Expectation:
-        # A size stays a Python integer, even if it is also passed as an int32.
-        names = {**self._maker.names(buffer, self._draw), **self._before, **self._job.sizes}
-        with _blaming(buffer, "expect"):
-            values = self._maker.make(buffer, "expect", names)
-        tolerances = {}
-        for key, recipe in (("rtol", buffer.rtol), ("atol", buffer.atol)):
-            if recipe:
-                with _blaming(buffer, key):
-                    value = self._maker.evaluate(recipe, names)
-                    tolerances[key] = arrays.conform(value, DataType("float64"), buffer.shape if np.ndim(value) else ())
-                    if not (tolerances[key] >= 0).all():
-                        raise RecipeError("a tolerance must be 0 or more")
-        return Expectation(values, **tolerances)
-
-    def _check_memory(self) -> None:
-        for number, buffer in enumerate(self._job.buffers):
-            image, size = self._images[buffer.name], buffer.size_bytes
-            for side, zone in enumerate((image[:GUARD_BYTES], image[-GUARD_BYTES:])):
-                if (damage := _differences(zone, guard_zone(buffer.dtype, 2 * number + side))).size:
-                    offset = size + int(damage[0]) if side else int(damage[-1]) - GUARD_BYTES
-                    raise TaskFailedError(Status.MEMORY_ERROR, describe_overrun("wrote", buffer, offset))
-        for buffer in self._job.buffers:
-            if buffer.role == Role.IN:
-                changed = _differences(self._payload(buffer), _bytes_of(self._before[buffer.name]))
-                if changed.size:
-                    elements = np.unique(changed // buffer.dtype.size_bytes)
-                    raise TaskFailedError(
-                        Status.MEMORY_ERROR,
-                        f"the kernel changed {elements.size} of the elements of its input '{buffer.name}', first "
-                        f'at index {elements[0]}. If it should, give that the role "inout" or "scratch".',
-                    )
-
-    def _check_outputs(self) -> None:
-        for buffer in self._job.buffers:
-            if buffer.name in self._expectations:
-                poison = None if buffer.is_initialised else poison_byte(buffer.dtype, self._draw)
-                mismatch = find_mismatch(buffer.name, self._typed(buffer), self._expectations[buffer.name], poison)
-                if mismatch:
-                    raise TaskFailedError(Status.WRONG_ANSWER, mismatch + _role_hint(buffer))
-
-    def _save(self) -> None:
-        if self._save_to is None:
-            return
-        given = [each for each in self._job.arguments if each.role == Role.SCALAR or each.is_initialised]
-        made = [buffer for buffer in self._job.buffers if buffer.role in (Role.OUT, Role.INOUT)]
-        members = {each.name: self._before[each.name] for each in given}
-        members |= {f"out_{buffer.name}": self._typed(buffer) for buffer in made}
-        # Not numpy.savez, whose own keywords would clash with an argument named "file".
-        with zipfile.ZipFile(self._save_to, "w") as archive:
-            for name, value in members.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, arrays.portable(np.asarray(value)))
-        self._saved = True
-
-    def _payload(self, buffer: Argument) -> Array:
-        return self._images[buffer.name][GUARD_BYTES:-GUARD_BYTES]
-
-    def _typed(self, buffer: Argument) -> Array:
-        return self._payload(buffer).view(arrays.numpy_dtype(buffer.dtype)).reshape(buffer.shape)
-
-
-@contextlib.contextmanager
-def _blaming(argument: Argument, key: str) -> Iterator[None]:
-    try:
-        yield
-    except RecipeError as error:
-        raise TaskFailedError(Status.INVALID, f"args.{argument.name}.{key}: {error}") from None
-
-
-def _zeros(buffer: Argument) -> Array:
-    return np.broadcast_to(np.zeros((), arrays.numpy_dtype(buffer.dtype)), buffer.shape)
-
-
-def _role_hint(buffer: Argument) -> str:
-    """The usual reason for an expect to name its own output is a role that was left out."""
-    if buffer.is_initialised or not (buffer.expect and re.search(rf"\b{re.escape(buffer.name)}\b", buffer.expect.text)):
-        return ""
-    return f" If the kernel reads '{buffer.name}' too, give that role = \"inout\"."
-
-
-def _bytes_of(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
-
-
-def _differences(found: Array, wanted: Array) -> Array:
-    if found.size <= GUARD_BYTES and found.tobytes() == wanted.tobytes():  # the usual case, and much quicker
-        return found[:0]
-    return np.flatnonzero(found != wanted)
+    def check_group(self, count: int) -> tuple[int, int, str, str] | None:
+        """Return the first fault of that many jobs: which job, which of its parts, the status and the message."""
+        memory = np.frombuffer(self._exchange.resident, np.uint8)
+        for number, (berth, first, fresh) in enumerate(self._group[:count]):
+            checked, sampled, part = memory[berth.part(berth.FIRST)], memory[berth.part(berth.SAMPLED)], berth.FIRST
+            try:
+                first.check()
+                if not np.array_equal(checked.view(np.uint64), sampled.view(np.uint64)):
+                    checked[:], part = sampled, berth.SAMPLED
+                    first.check()
+                part = berth.FRESH
+                fresh.check()
+            except TaskFailedError as failure:
+                return number, part, failure.status, failure.message
+        return None

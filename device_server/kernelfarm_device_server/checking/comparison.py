@@ -55,6 +55,8 @@ def _leaves(label: str, got: Array, expected: Array) -> Iterator[tuple[str, Arra
 def _compare(
     label: str, got: Array, expected: Array, rtol: Array | None, atol: Array | None, poison: int | None
 ) -> str | None:
+    if got.nbytes <= _PIECE and got.tobytes() == expected.tobytes():  # quicker than any call of NumPy's
+        return None
     shape, kind = got.shape, got.dtype.name
     got, expected = np.ravel(got), np.ravel(expected)
     if kind == "bool":  # any byte but 0 is true to NumPy, poison included

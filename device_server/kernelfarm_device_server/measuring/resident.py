@@ -8,7 +8,7 @@ from kernelfarm.model.job import CacheMode, Job
 from kernelfarm.model.tasks import Entry
 from kernelfarm_device_server.backends import load_backend
 from kernelfarm_device_server.backends.interface import Bytes, Session
-from kernelfarm_device_server.exchange import GuardedSpan, Layout
+from kernelfarm_device_server.exchange import GUARD_BYTES, GuardedSpan, Layout
 from kernelfarm_device_server.measuring.interference import CoreWatch
 from kernelfarm_device_server.measuring.stopwatch import Stopwatch
 from kernelfarm_device_server.measuring.timing import LoadedJob
@@ -34,7 +34,8 @@ class Resident:
     ) -> None:
         session, launches = device.session, job.programs[0].launches
         buffers = {argument.name: session.allocate(argument.size_bytes) for argument in job.buffers}
-        self._buffers = [(buffer, memory[layout.images[name]]) for name, buffer in buffers.items()]
+        self._by_name, self._layout = buffers, layout
+        self.use_images(memory)
         self.spans: dict[str, GuardedSpan] = {name: buffer.span for name, buffer in buffers.items() if buffer.span}
 
         libs = list(dict.fromkeys(name for launch in launches for name in launch.libs))
@@ -53,6 +54,17 @@ class Resident:
         restored = [buffers[argument.name] for argument in job.buffers if argument.is_restored]
         self.job = LoadedJob(session, launches, steps, restored, job.policy.cache or device.default_cache, stopwatch)
         self.first_launch_s = 0.0
+
+    def use_images(self, memory: Bytes) -> None:
+        self._buffers = [(buffer, memory[self._layout.images[name]]) for name, buffer in self._by_name.items()]
+
+    def launch_fresh(self, also_stale: bool) -> tuple[float, float]:
+        """Return the seconds for one more launch on the old inputs, or 0, and for one on the images'."""
+        job = self.job
+        with job.session.working():
+            stale_s = job.stopwatch.seconds(job.run_once(job.restored)) if also_stale else 0.0
+            self.write(GUARD_BYTES)  # guard zones are written only once, so that damage stays visible
+            return stale_s, job.stopwatch.seconds(job.run_once())
 
     def launch_first(self) -> None:
         self.write(0)

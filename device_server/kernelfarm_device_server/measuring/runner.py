@@ -8,14 +8,16 @@ import numpy as np
 
 from kernelfarm.model.device import Device
 from kernelfarm.model.job import Job
-from kernelfarm.model.tasks import Entry, Outcome
-from kernelfarm_device_server.exchange import GUARD_BYTES, Exchange, GuardedSpan, Layout
+from kernelfarm.model.tasks import Entry, JobTask, Outcome
+from kernelfarm.transport import wire
+from kernelfarm_device_server.exchange import Exchange, GuardedSpan, Layout
+from kernelfarm_device_server.measuring.group_run import GroupRun
 from kernelfarm_device_server.measuring.resident import OpenDevice, Resident
 from kernelfarm_device_server.measuring.stopwatch import Stopwatch
 
 
 class Runner:
-    """For each job: load, launch_first, sample, launch_fresh, unload. Outputs are left in the exchange."""
+    """For a job: load, launch_first, sample, launch_fresh, unload; or run_group. Outputs are left in the exchange."""
 
     def __init__(self, device: Device, exchange: int) -> None:
         self._device, self._exchange = OpenDevice(device), Exchange(exchange)
@@ -36,14 +38,9 @@ class Runner:
         self._resident.read_back()
 
     def launch_fresh(self, also_stale: bool) -> tuple[float, float]:
-        """Return the seconds for one more launch on the old inputs, or 0, and for one on the exchange's."""
-        job = self._resident.job
-        with self._session.working():
-            stale_s = job.stopwatch.seconds(job.run_once(job.restored)) if also_stale else 0.0
-            self._resident.write(GUARD_BYTES)  # guard zones are written only once, so that damage stays visible
-            fresh_s = job.stopwatch.seconds(job.run_once())
+        seconds = self._resident.launch_fresh(also_stale)
         self._resident.read_back()
-        return stale_s, fresh_s
+        return seconds
 
     def sample(self, spare_s: float) -> Outcome:
         self._device.watch.begin()
@@ -57,10 +54,22 @@ class Runner:
 
     def unload(self) -> bool:
         """Return whether this process is fit for another job."""
-        reusable = self._session.release() and _process_settings() == self._settings
-        if reusable:
+        if reusable := self._release():
             del self._resident, self._memory
         return reusable
+
+    def greet(self) -> None:
+        """A process's first call opens its device."""
+
+    def run_group(self, tasks: list[bytes], binaries: dict[str, bytes], spare_s: float) -> tuple[list[str], bool, bool]:
+        """Return the first jobs' outcomes, whether the next is declined, and whether this process is still fit."""
+        # It is kept, since a kernel that has made this process unfit may have left a thread running.
+        self._group = group = GroupRun(self._device, self._exchange, binaries, self._release)
+        outcomes = group.run([wire.from_bytes(JobTask, each) for each in tasks], spare_s)
+        return [wire.to_bytes(outcome).hex() for outcome in outcomes], group.declined, group.reusable
+
+    def _release(self) -> bool:
+        return self._session.release() and _process_settings() == self._settings
 
 
 def _process_settings() -> tuple[object, ...]:

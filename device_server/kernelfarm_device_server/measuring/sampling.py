@@ -30,6 +30,11 @@ FEWEST_SAMPLES = 6
 MOST_SAMPLES = 2000
 # The first and last thirds must differ by this much, and beyond their intervals.
 DRIFT = 0.05
+# A kernel is suspected of reusing answers if fresh inputs are this much slower.
+FRESH_RATIO, FRESH_SLACK_S = 5.0, 20e-6
+# A lone launch finds colder caches and sleeping threads. Under this median that matters, so the
+# yardstick is another lone launch, on the old inputs.
+SHORT_S = 1e-3
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,10 @@ class Sampler:
             over_budget = spent >= SAMPLING_BUDGET_S and len(samples) >= FEWEST_SAMPLES
             if out_of_time or over_budget or len(samples) >= MOST_SAMPLES:
                 return samples, StopReason.BUDGET
+
+
+def seems_reused(fresh_s: float, median_s: float, stale_s: float) -> bool:
+    return fresh_s > FRESH_RATIO * max(median_s, stale_s) + FRESH_SLACK_S
 
 
 def drift(samples: list[float]) -> float | None:

@@ -22,12 +22,10 @@ from kernelfarm_tracker.access.keyring import Caller
 from kernelfarm_tracker.access.refusal import RefusalError
 from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.scheduler import events
-from kernelfarm_tracker.scheduler.instructions import Acknowledge, Assign, Dismiss, Order, Stop, Welcome
+from kernelfarm_tracker.scheduler.instructions import Acknowledge, Assign, Dismiss, Order, Recall, Stop, Welcome
 
 log = logging.getLogger(__name__)
 
-# Acknowledgements ride with the next task, or else go out this often.
-ACKNOWLEDGE_S = 2.0
 _TOKEN_ROLES = {BUILDER: TokenRole.BUILDER, DEVICE_SERVER: TokenRole.DEVICE}
 _NAME = re.compile(r"[\w.-]{1,255}")
 # The names of models, drivers and compilers are parts of keys, whose size PostgreSQL bounds.
@@ -52,9 +50,8 @@ class WorkerService(worker_pb2_grpc.WorkersServicer):
             listening = asyncio.create_task(self._listen(info, caller, first, reports))
             listening.add_done_callback(lambda _: mailbox.put(Dismiss(info.instance)))
             try:
-                while Dismiss(info.instance) not in (orders := await mailbox.take(ACKNOWLEDGE_S)):
-                    if orders:
-                        yield _encode(orders)
+                while Dismiss(info.instance) not in (orders := await mailbox.take()):
+                    yield _encode(orders)
             finally:
                 listening.cancel()
                 if caller.cut_off:
@@ -136,6 +133,8 @@ def _encode(orders: Sequence[Order]) -> worker_pb2.Orders:
                 (message.builds if isinstance(task, BuildTask) else message.jobs).append(wire.encode(task))
             case Stop(fence=fence):
                 message.stop.append(fence)
+            case Recall(fence=fence):
+                message.recall.append(fence)
             case Acknowledge(fence=fence):
                 message.acknowledged.append(fence)
     return message
