@@ -67,6 +67,12 @@ class Services:
     def __exit__(self, *error: object) -> None:
         self._stack.close()
 
+    def peak_bytes(self) -> int:
+        """The most memory that the tracker has had resident."""
+        found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{self.tracker.pid}/status").read_text())
+        assert found
+        return int(found[1]) * 1024
+
     def address(self, role: str, name: str | None = None) -> Address:
         token = self._admin.access.create_token(role, name).secret if self._secure else None
         found = find_tracker(self.url, (), token, self._ca)

@@ -82,8 +82,7 @@ def main() -> None:
                 f"{waiting:.1%} of a core while all devices are busy; "
                 f"{costs[-1] * 1e3:.2f} ms of CPU for each dispatch, at {per_s:.0f} a second"
             )
-        peak = next(line for line in Path(f"/proc/{tracker.pid}/status").read_text().splitlines() if "VmHWM" in line)
-        print(f"peak: {int(peak.split()[1]) / 1024:.0f} MiB; cost with the long queue: {costs[1] / costs[0]:.2f} x")
+        print(f"peak: {services.peak_bytes() / 2**20:.0f} MiB; cost with the long queue: {costs[1] / costs[0]:.2f} x")
 
 
 if __name__ == "__main__":

@@ -24,10 +24,10 @@ _POLL_S = 0.05
 class SimulatedServers:
     """A job takes `job_s`; or with none, it lasts until finish() lets it end."""
 
-    def __init__(self, address: Address, count: int, job_s: float | None = None) -> None:
+    def __init__(self, address: Address, count: int, job_s: float | None = None, model: str = "simulated") -> None:
         spawn = multiprocessing.get_context("spawn")
         self._allowed, self._started = spawn.RawValue("q"), spawn.RawValue("q")
-        arguments = address, count, job_s, self._allowed, self._started, os.getpid()
+        arguments = address, count, job_s, model, self._allowed, self._started, os.getpid()
         self._process = spawn.Process(target=_host, args=arguments)
 
     @property
@@ -55,7 +55,9 @@ def _host(*arguments: Any) -> None:
     asyncio.run(_serve(*arguments))
 
 
-async def _serve(address: Address, count: int, job_s: float | None, allowed: Any, started: Any, parent: int) -> None:
+async def _serve(
+    address: Address, count: int, job_s: float | None, model: str, allowed: Any, started: Any, parent: int
+) -> None:
     permits, released, settings = asyncio.Semaphore(0), 0, WorkerSettings.of(address)
 
     async def run(task: JobTask, set_phase: SetPhase) -> Outcome:
@@ -66,7 +68,7 @@ async def _serve(address: Address, count: int, job_s: float | None, allowed: Any
 
     links = []
     for number in range(count):
-        link = TrackerLink(dataclasses.replace(settings, name=f"sim{number}"), _describe(number), run, run)
+        link = TrackerLink(dataclasses.replace(settings, name=f"{model}-{number}"), _describe(model, number), run, run)
         links.append(asyncio.create_task(link.serve(asyncio.Event())))
         await asyncio.sleep(0.005)
     while os.getppid() == parent:
@@ -76,15 +78,15 @@ async def _serve(address: Address, count: int, job_s: float | None, allowed: Any
         await asyncio.sleep(_POLL_S)
 
 
-def _describe(number: int) -> WorkerInfo:
+def _describe(model: str, number: int) -> WorkerInfo:
     device = Device(
         id="cpu:0",
         backend="cpu",
-        name="simulated",
+        name=model,
         driver="none",
         target=f"llvm -mtriple={platform.machine()}-unknown-linux-gnu",
         kind=DeviceKind.CPU,
-        physical=f"sim{number}",
+        physical=f"{model}-{number}",
         memory_bytes=1 << 34,
         max_buffer_bytes=1 << 32,
     )

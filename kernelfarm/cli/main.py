@@ -1,53 +1,53 @@
 """The entry point, and the exit statuses."""
 
+import importlib
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from kernelfarm.cli import (
-    access,
-    baselines,
-    catalog,
-    comparing,
-    doctor,
-    draining,
-    history,
-    inspecting,
-    report,
-    running,
-    starter,
-    tune,
-)
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.version import __version__
 
 EXIT_USAGE, EXIT_FARM = 2, 3
-COMMANDS = (
-    running.run,
-    running.build,
-    running.show,
-    running.rerun,
-    running.cancel,
-    comparing.compare,
-    comparing.regress,
-    history.history,
-    report.report,
-    tune.tune,
-    catalog.ops,
-    inspecting.devices,
-    inspecting.status,
-    inspecting.target,
-    doctor.doctor,
-    starter.init,
-    access.login,
-    access.logout,
-    access.quota,
-    access.limits,
-    draining.drain,
-    draining.undrain,
-)
+# Each command's module, or None for a service's entry point, and how its help begins. Only the one that is asked
+# for is loaded, since loading them all takes longer than most take to run.
+COMMANDS = {
+    "run": ("running", "Build, check and time benchmarks."),
+    "build": ("running", "Compile and verify benchmarks, and run nothing."),
+    "show": ("running", "Show the results of an earlier run."),
+    "rerun": ("running", "Measure an earlier run's jobs again, with their sources as they were then."),
+    "cancel": ("running", "Cancel a run's unfinished jobs."),
+    "compare": ("comparing", "Say whether B is slower than A, by timing them in turn on the same device."),
+    "baseline": ("baselines", "Keep jobs on the tracker, for `kfarm regress` to run again."),
+    "regress": ("comparing", "Run a baseline's jobs again beside today's, and exit 1 on a slowdown or a failed job."),
+    "history": ("history", "Show a benchmark's timings by device, and mark the steps in them."),
+    "report": ("report", "Write a run as HTML, Markdown, JUnit XML, CSV or Google Benchmark JSON."),
+    "tune": ("tune", "Search a benchmark's defines for the quickest configuration on each device."),
+    "ops": ("catalog", "List the built-in operators, networks and suites, with their sizes."),
+    "devices": ("inspecting", "List the farm's devices."),
+    "status": (
+        "inspecting",
+        "Show the workers, what each job is waiting for and its place in line, and the latest runs.",
+    ),
+    "target": ("inspecting", "Show a target with all its attributes."),
+    "doctor": ("doctor", "Try each back end and device, and say what is missing."),
+    "init": ("starter", "Write a small benchmark to start from."),
+    "login": ("access", "Check a token, and store it with the tracker's address and CA for later commands."),
+    "logout": ("access", "Forget stored logins."),
+    "token": ("access", "Make, list and revoke tokens."),
+    "quota": ("access", "Show or change a user's quota."),
+    "limits": ("access", "Show the farm's limits, and its users' quotas."),
+    "drain": ("draining", "Give a worker nothing new, until it is undrained."),
+    "undrain": ("draining", "Give a drained worker work again."),
+    "tracker": (None, "Keep the queue and the results, and hand work to builders and device servers."),
+    "builder": (None, "Compile kernels for a tracker."),
+    "device-server": (None, "Run kernels on this machine's devices for a tracker."),
+    "backup": (None, "Copy a farm's database, blobs and keys into a folder."),
+    "keys": (None, "Make a CA and the first tokens, for `kfarm tracker --keys DIR`."),
+    "restore": (None, "Fill an empty farm from a backup."),
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -68,7 +68,8 @@ def _kfarm(
     """
 
 
-def make_app(first_argument: str = "") -> typer.Typer:
+def make_app(first_argument: str | None = None) -> typer.Typer:
+    """With no argument, every command is loaded."""
     app = typer.Typer(
         name="kfarm",
         callback=_kfarm,
@@ -78,25 +79,35 @@ def make_app(first_argument: str = "") -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    for command in COMMANDS:
-        app.command()(command)
-    app.add_typer(baselines.baseline, name="baseline")
-    app.add_typer(access.token, name="token")
-    if first_argument not in (command.__name__ for command in COMMANDS):
+    for name, (module, summary) in COMMANDS.items():
+        if first_argument in (None, name):
+            _add(app, name, module)
+        elif first_argument not in COMMANDS:
+            app.command(name, help=summary)(lambda: None)  # only ever listed, or suggested
+    return app
+
+
+def _add(app: typer.Typer, name: str, module: str | None) -> None:
+    if module is None:
         from importlib.metadata import entry_points
 
         from kernelfarm.cli.services import add_command
 
-        for entry in entry_points(group="kernelfarm.commands"):
-            add_command(app, entry.name, entry.load())
-    return app
+        for entry in entry_points(group="kernelfarm.commands", name=name):
+            add_command(app, name, entry.load())
+        return
+    command: Any = getattr(importlib.import_module(f"kernelfarm.cli.{module}"), name)
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=name)
+    else:
+        app.command(name)(command)
 
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its errors reach the user in kfarm's own words
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
-        make_app(*sys.argv[1:2])(prog_name="kfarm")
+        make_app(next((each for each in sys.argv[1:] if not each.startswith("-")), ""))(prog_name="kfarm")
     except (UsageError, FarmError) as error:
         print(f"kfarm: {error}", file=sys.stderr)
         sys.exit(EXIT_USAGE if isinstance(error, UsageError) else EXIT_FARM)

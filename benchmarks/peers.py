@@ -1,0 +1,65 @@
+"""The farm beside TVM's RPC and Kernel Tuner, in one run. Every check, the sandbox and every commit are on.
+
+python3 bootstrap.py python benchmarks/peers.py [--only WORK]...
+"""
+
+import argparse
+import contextlib
+import functools
+import os
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import against_kernel_tuner
+import against_tvm
+import by_itself
+from local_farm import Services
+from side_by_side import Lab, Row
+
+WORK: dict[str, Callable[[Lab], Iterator[Row]]] = {
+    "one": against_tvm.one_built_kernel,
+    "many": against_tvm.many_built_kernels,
+    "input": against_tvm.large_input,
+    "opencl": against_kernel_tuner.opencl_sweep,
+    "new": against_tvm.new_kernels,
+    "runner": against_tvm.metaschedule_runner,
+    "link": by_itself.slow_link,
+    "commands": by_itself.commands,
+    "native": by_itself.native_loop,
+    "devices": by_itself.more_devices,
+}
+
+
+@contextlib.contextmanager
+def open_lab(rounds: int) -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        folder = Path(name)
+        os.environ["XDG_CACHE_HOME"] = str(folder / "caches")
+        services = stack.enter_context(Services(folder))
+        services.start_worker("builder")
+        services.start_worker("device-server", "--backend=cpu", "--backend=opencl")
+        tvm = functools.cache(lambda: stack.enter_context(against_tvm.rpc_services()))
+        lab = Lab(folder, rounds, services, services.connect(), tvm)
+        lab.run(lab.new_kernels(20), wait_for_device=120)
+        yield lab
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=WORK)
+    parser.add_argument("--rounds", type=int, default=5, help="in which the farm and the peer take turns")
+    options = parser.parse_args()
+    print("| Work | kernelfarm | Beside | Ratio (range) | Aim | |\n|---|---|---|---|---|---|")
+    with open_lab(options.rounds) as lab:
+        for row in (row for name in options.only or WORK for row in WORK[name](lab)):
+            ratios = (
+                row.ratios and f"{statistics.median(row.ratios):.3g} ({min(row.ratios):.3g} to {max(row.ratios):.3g})"
+            )
+            cells = row.work, row.ours, row.theirs, ratios or "", row.aim, "met" if row.is_met else "missed"
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
