@@ -26,12 +26,13 @@ __kernel void NAME(__global float *c, __global const float *a, __global const fl
 
 def opencl_sweep(lab: Lab) -> Iterator[Row]:
     count, first = math.prod(map(len, SPACE.values())), {name: values[:1] for name, values in SPACE.items()}
+    device = next(each for each in lab.farm.devices() if each.backend == "opencl" and each.kind != "simulator")
     # A process of its own, since this one has loaded TVM's LLVM.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
 
         def both(space: dict[str, list[int]]) -> tuple[float, float]:
-            ours_s = seconds(lab.run, _benchmark(f"matmul{next(lab.numbers)}", space), on="opencl", samples=SAMPLES)
-            return ours_s / count, peer.submit(_tune, f"matmul{next(lab.numbers)}", space).result() / count
+            ours_s = seconds(lab.run, _benchmark(f"matmul{next(lab.numbers)}", space), on=device, samples=SAMPLES)
+            return ours_s / count, peer.submit(_tune, f"matmul{next(lab.numbers)}", space, device.name).result() / count
 
         both(first)  # loads the driver
         rounds = [both(SPACE) for _ in range(min(lab.rounds, 3))]
@@ -55,9 +56,16 @@ def _benchmark(name: str, space: dict[str, list[int]]) -> kf.Benchmark:
     )
 
 
-def _tune(name: str, space: dict[str, list[int]]) -> float:
+def _tune(name: str, space: dict[str, list[int]], device_name: str) -> float:
     import kernel_tuner
+    import pyopencl
 
+    platform, device = next(
+        (outer, inner)
+        for outer, each in enumerate(pyopencl.get_platforms())
+        for inner, found in enumerate(each.get_devices())
+        if found.name.strip() == device_name
+    )
     a, b = np.random.default_rng(0).random((2, SIZE, SIZE), np.float32)
     return seconds(
         kernel_tuner.tune_kernel,
@@ -71,5 +79,7 @@ def _tune(name: str, space: dict[str, list[int]]) -> float:
         atol=1e-2,
         iterations=SAMPLES,
         lang="OpenCL",
+        platform=platform,
+        device=device,
         quiet=True,
     )

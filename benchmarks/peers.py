@@ -4,6 +4,7 @@ python3 bootstrap.py python benchmarks/peers.py [--only WORK]...
 """
 
 import argparse
+import compileall
 import contextlib
 import functools
 import os
@@ -17,6 +18,11 @@ import against_tvm
 import by_itself
 from local_farm import Services
 from side_by_side import Lab, Row
+
+import kernelfarm
+import kernelfarm_builder
+import kernelfarm_device_server
+import kernelfarm_tracker
 
 WORK: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "one": against_tvm.one_built_kernel,
@@ -51,6 +57,8 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=WORK)
     parser.add_argument("--rounds", type=int, default=5, help="in which the farm and the peer take turns")
     options = parser.parse_args()
+    for package in (kernelfarm, kernelfarm_builder, kernelfarm_device_server, kernelfarm_tracker):
+        compileall.compile_dir(package.__path__[0], quiet=1)  # as installing does
     print("| Work | kernelfarm | Beside | Ratio (range) | Aim | |\n|---|---|---|---|---|---|")
     with open_lab(options.rounds) as lab:
         for row in (row for name in options.only or WORK for row in WORK[name](lab)):

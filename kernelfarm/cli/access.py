@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from kernelfarm.cli import options as opt
-from kernelfarm.cli.running import open_farm, print_json
+from kernelfarm.cli.following import open_farm, print_json
 from kernelfarm.model.access import Quota, Token, TokenRole
 from kernelfarm.model.errors import UsageError
 
@@ -93,7 +93,8 @@ def list_tokens(data: Data = None, tracker: opt.Tracker = None, ca: opt.Ca = Non
     if as_json:
         print_json({"tokens": list(map(dataclasses.asdict, tokens))})
         return
-    from kernelfarm.cli.terminal import console, moment, table, text
+    from kernelfarm.cli.terminal import console, table, text
+    from kernelfarm.model.wording import moment
 
     rows = table("id", "role", "name", "created", "expires", "state")
     for each in tokens:

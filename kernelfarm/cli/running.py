@@ -12,8 +12,6 @@ from kernelfarm.cli.following import (
     report,
     users_prints_on_stderr,
 )
-from kernelfarm.cli.following import open_farm as open_farm
-from kernelfarm.cli.following import print_json as print_json
 
 
 def run(

@@ -10,7 +10,6 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelfarm.model.overview import Pending
-from kernelfarm.model.wording import count, moment
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # A file or a pipe has no right margin to wrap at.
@@ -43,6 +42,3 @@ def pending_table(jobs: Iterable[Pending]) -> Table:
     for job in jobs:
         made.add_row(text(job.job), text(job.user), text(job.title), job.stage, str(job.place or ""), text(job.reason))
     return made
-
-
-__all__ = ["count", "moment"]

@@ -17,7 +17,7 @@ from kernelfarm.transport.channels import TRANSIENT, explain_unreachable
 from kernelfarm.transport.metadata import STANDBY
 from kernelfarm.transport.routes import Route
 from kernelfarm.transport.search import NoLeaderError
-from kernelfarm.v1 import access_pb2, access_pb2_grpc, farm_pb2_grpc
+from kernelfarm.v1 import access_pb2, access_pb2_grpc, farm_pb2_grpc, records_pb2_grpc
 from kernelfarm.version import __version__
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ class Connection:
         self._channel = self._route.channel
         self.farm = farm_pb2_grpc.FarmStub(self._channel)
         self.access = access_pb2_grpc.AccessStub(self._channel)
+        self.records = records_pb2_grpc.RecordsStub(self._route.channel)
         self.blobs = BlobClient(self.address)
         self._has_answered = False
         self._closed = False

@@ -9,14 +9,14 @@ from kernelfarm.model.job import Job
 from kernelfarm.model.overview import RunSummary
 from kernelfarm.model.records import Baseline, BaselineSummary, PastTiming, SaveBaselineRequest
 from kernelfarm.transport import wire
-from kernelfarm.v1 import farm_pb2, records_pb2, records_pb2_grpc
+from kernelfarm.v1 import farm_pb2, records_pb2
 
 _PAGE = 1000
 
 
 class Records:
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._stub = connection, records_pb2_grpc.RecordsStub(connection._channel)
+        self._connection, self._stub = connection, connection.records
 
     def resolve(self, run_id: str) -> str:
         if run_id != "last":
