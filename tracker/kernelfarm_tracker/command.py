@@ -10,6 +10,7 @@ from kernelfarm.cli import services
 from kernelfarm.cli.access import read_duration
 from kernelfarm.model.errors import UsageError
 from kernelfarm.transport.address import DEFAULT_PORT, Address, is_loopback, join_host_and_port, split_host_and_port
+from kernelfarm_tracker.dashboard.endpoint import read_endpoint
 
 # Running workers reconnect within about a second; one started beside the tracker takes a few.
 DEFAULT_GRACE_S = 5.0
@@ -34,6 +35,9 @@ def tracker(
     ] = None,
     metrics: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Serve /metrics, /livez, /readyz and /leader, in plain HTTP.")
+    ] = None,
+    dashboard: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve read-only web pages, with the tracker's TLS and tokens.")
     ] = None,
     keep_runs: Annotated[
         str | None, Option(metavar="90d", help="Delete runs this long after their end. Default: keep all.")
@@ -80,6 +84,8 @@ def tracker(
         raise UsageError("--keys has a CA and tokens, and --insecure uses neither.")
     if metrics and not metrics.rpartition(":")[2].isdigit():
         raise UsageError(f"--metrics takes HOST:PORT, such as 127.0.0.1:9420, not '{metrics}'.")
+    if dashboard:
+        read_endpoint(dashboard, tokens=not insecure)
     keep_runs_s = read_duration("--keep-runs", keep_runs) if keep_runs else None
     from kernelfarm.model.limits import Limits
     from kernelfarm.service import run_until_signalled
@@ -107,6 +113,7 @@ def tracker(
         grace,
         with_workers=with_workers,
         metrics=metrics,
+        dashboard=dashboard,
         keep_runs_s=keep_runs_s,
     )
     run_until_signalled(serve(settings))

@@ -59,6 +59,7 @@ class TrackerSettings:
     with_workers: bool = False
     # HOST:PORT.
     metrics: str | None = None
+    dashboard: str | None = None
     keep_runs_s: float | None = None
 
 
@@ -156,6 +157,10 @@ class _Tracker:
             chores.append(
                 Retention(journal, settings.keep_runs_s, lambda: (each.run for each in baselines.summaries)).run
             )
+        if endpoint := settings.dashboard:
+            from kernelfarm_tracker.dashboard.site import serve_dashboard
+
+            chores.append(functools.partial(serve_dashboard, engine, keyring, baselines, endpoint, entrance.identity))
         if settings.with_workers:
             chores += _own_workers(server, keyring, settings)
 
