@@ -6,12 +6,7 @@ from typing import Annotated
 import typer
 
 from kernelfarm.cli import options as opt
-from kernelfarm.cli.following import (
-    View,
-    conclude,
-    report,
-    users_prints_on_stderr,
-)
+from kernelfarm.cli.following import View, conclude, open_farm, print_json, report, users_prints_on_stderr
 
 
 def run(
