@@ -2,12 +2,17 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
+import psutil
 import pytest
 import sqlalchemy as sa
 
 from kernelfarm import FarmError, UsageError
+from kernelfarm_tracker.access.door import Door, Entrance
 from kernelfarm_tracker.journal import Journal, TermEndedError
+from kernelfarm_tracker.objects.interface import ObjectsAwayError
+from kernelfarm_tracker.replicas import replica
 from kernelfarm_tracker.replicas.election import Election
 from kernelfarm_tracker.storage import Storage
 from kernelfarm_tracker.store import tables
@@ -106,6 +111,20 @@ def test_a_former_leader_gives_no_order_even_if_it_has_nothing_to_write(candidat
 
     asyncio.run(story())
     assert orders == ["first"]
+
+
+def test_a_replica_that_waits_for_its_blob_store_does_not_run_out_of_files(url, tmp_path, monkeypatch):
+    monkeypatch.setattr(replica, "RETRY_S", 0)
+    open_files = []
+
+    def fail(_name):
+        open_files.append(psutil.Process().num_fds())
+        raise ObjectsAwayError("it is down", refused=len(open_files) == 6)
+
+    waiting = replica.Replica(Postgres(url), Mock(open=fail), Entrance(Door("127.0.0.1:0"), tmp_path), reset_ca=False)
+    with pytest.raises(FarmError, match="it is down"):
+        asyncio.run(waiting.run(Mock()))
+    assert open_files[-1] <= open_files[0]
 
 
 def test_commits_are_durable_whatever_the_servers_default(url):

@@ -87,6 +87,7 @@ class Replica:
                 if not is_outage(error):
                     raise FarmError(f"{self._database} can't be used: {cause_of(error)}.") from None
                 self._complain_of_database(cause_of(error))
+            self._database.sever()  # or each try would keep a socket
             await asyncio.sleep(RETRY_S)
 
     async def _win(self) -> tuple[Election, Term]:
