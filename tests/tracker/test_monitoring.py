@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import socket
 from unittest.mock import Mock
 
 import grpc
@@ -101,6 +102,13 @@ def test_health_needs_no_token_and_reflection_needs_any(watched):
         listed, file = reflect(iter(asked), metadata=[("authorization", f"Bearer {watched.token('device')}")])
     assert "kernelfarm.v1.Records" in [each.name for each in listed.list_services_response.service]
     assert b"SubmitRequest" in file.file_descriptor_response.file_descriptor_proto[0]
+
+
+def test_a_malformed_request_to_the_metrics_is_not_logged(watched):
+    with socket.create_connection(("127.0.0.1", int(watched.http.rpartition(":")[2]))) as connection:
+        connection.sendall(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nAuthorization Bearer hush\r\n\r\n")
+        assert b" 400 " in connection.recv(100)
+    assert "hush" not in watched.process.log.read_text()
 
 
 def test_a_port_that_is_taken_is_named(watched, tmp_path):

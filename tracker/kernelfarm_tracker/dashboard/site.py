@@ -5,12 +5,11 @@ import logging
 from collections.abc import Callable
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from grpc import StatusCode
 
-from kernelfarm.model.errors import FarmError, UsageError
-from kernelfarm.transport.address import join_host_and_port
+from kernelfarm.model.errors import UsageError
+from kernelfarm.transport.sites import listening
 from kernelfarm_tracker.access.certificates import Identity
 from kernelfarm_tracker.access.keyring import Keyring
 from kernelfarm_tracker.access.refusal import RefusalError
@@ -26,9 +25,6 @@ from kernelfarm_tracker.dashboard.tls import renewing_context
 from kernelfarm_tracker.engine import Engine
 
 log = logging.getLogger(__name__)
-_http_log = log.getChild("http")
-# aiohttp's complaint about a malformed request quotes it, token and all.
-_http_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 # The only body is the sign-in form.
 _LARGEST_BODY = 8192
@@ -58,18 +54,11 @@ async def serve_dashboard(
     app.add_routes(gate.routes if gate else ())
     app.add_routes(FarmPages(engine, lists).routes)
     app.add_routes(RecordPages(engine, baselines, lists, renderer).routes)
-    runner = web.AppRunner(app, access_log=None, logger=_http_log, shutdown_timeout=0.5, handler_cancellation=True)
-    await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, host, port, ssl_context=identity and renewing_context(identity)).start()
-        except OSError as error:
-            raise FarmError(f"--dashboard can't listen on {endpoint}: {error.strerror}.") from None
-        scheme = "https" if identity else "http"
-        log.info("dashboard on %s://%s", scheme, join_host_and_port(host, runner.addresses[0][1]))
-        await asyncio.Event().wait()
+        async with listening(app, "--dashboard", host, port, tls=identity and renewing_context(identity)) as url:
+            log.info("dashboard on %s", url)
+            await asyncio.Event().wait()
     finally:
-        await runner.cleanup()
         await renderer.close()
 
 
