@@ -11,8 +11,9 @@ import psutil
 from kernelfarm.model.device import DeviceState
 from kernelfarm.model.result import Result
 from kernelfarm.transport import wire
-from kernelfarm_tracker.dashboard import renderer, stored
+from kernelfarm_tracker.dashboard import renderer
 from kernelfarm_tracker.dashboard.shared_look import SharedLook
+from kernelfarm_tracker.result_batches import RESULTS_IN_A_READ
 from kernelfarm_tracker.scheduler import events, views
 from kernelfarm_tracker.store.store import RunRecord
 from tests.dashboard.hosted import hosted, in_a_loop
@@ -113,7 +114,7 @@ async def test_a_costly_look_is_kept_for_longer():
 
 @in_a_loop
 async def test_a_report_is_made_elsewhere_and_holds_nothing_up(tmp_path, monkeypatch):
-    number, decoded, from_bytes = 2 * stored.RESULTS_IN_A_READ + 1, set(), wire.from_bytes
+    number, decoded, from_bytes = 2 * RESULTS_IN_A_READ + 1, set(), wire.from_bytes
     async with hosted(tmp_path) as site:
         await site.store(made_up.report_of(*(made_up.timed(sizes={"n": at}) for at in range(number))))
         monkeypatch.setattr(wire, "from_bytes", lambda kind, data: decoded.add(kind) or from_bytes(kind, data))

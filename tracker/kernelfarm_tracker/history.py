@@ -1,13 +1,15 @@
 """A benchmark's past timings."""
 
-import functools
+import asyncio
+from collections.abc import AsyncIterator, Sequence
 
 from kernelfarm.model.overview import RunSummary
 from kernelfarm.model.records import PastTiming, sighting_of
 from kernelfarm.model.result import Result
 from kernelfarm.transport import wire
 from kernelfarm_tracker.journal import Journal
-from kernelfarm_tracker.store.store import RunFilter, Store
+from kernelfarm_tracker.result_batches import result_batches
+from kernelfarm_tracker.store.store import RunFilter
 
 # Comparisons and searches time experiments, which would look like steps.
 KINDS = ("run", "baseline", "regress")
@@ -15,21 +17,31 @@ DEFAULT_RUNS = 200
 MOST_TIMINGS = 50_000
 
 
+async def past_results(journal: Journal, wanted: RunFilter, runs: int) -> AsyncIterator[tuple[RunSummary, list[bytes]]]:
+    """Yield serialised results in batches, the latest run's first. The summaries have no counts."""
+    count = 0
+    for run in await journal.read(lambda store: store.find_runs(runs, wanted)):
+        origin = RunSummary(run.id, run.title, run.submitted, 0, 0, 0, context=run.context)
+        async for batch in result_batches(journal, run.id, wanted.benchmark):
+            yield origin, batch
+            count += len(batch)
+        if count >= MOST_TIMINGS:
+            return
+
+
 async def past_timings(journal: Journal, wanted: RunFilter, runs: int = DEFAULT_RUNS) -> list[PastTiming]:
-    """Return them oldest first. Each run is a read of its own, so that commits go on in between."""
-    found: list[PastTiming] = []
-    for run in await journal.read(lambda store: store.latest_runs(runs, wanted)):
-        found[:0] = await journal.read(functools.partial(_timings_of, run, wanted.benchmark or ""))
-        if len(found) >= MOST_TIMINGS:
-            break
-    return found
+    """Return them oldest first."""
+    by_run: dict[str, list[PastTiming]] = {}
+    async for run, batch in past_results(journal, wanted, runs):
+        by_run.setdefault(run.run, []).extend(await asyncio.to_thread(_timings_in, run, batch))
+    return [timing for timings in reversed(by_run.values()) for timing in timings]
 
 
-def _timings_of(run: RunSummary, benchmark: str, store: Store) -> list[PastTiming]:
-    results = (wire.from_bytes(Result, each) for each in store.timed_results(run.run, benchmark))
+def _timings_in(run: RunSummary, batch: Sequence[bytes]) -> list[PastTiming]:
+    results = (wire.from_bytes(Result, each) for each in batch)
     origin = run.context.branch, run.context.dirty, run.context.labels
     return [
         PastTiming(each.case, each.sizes, each.defines, each.timing.cache, sighting_of(each, run), *origin)
         for each in results
-        if each.timing
+        if each.ok and each.timing
     ]

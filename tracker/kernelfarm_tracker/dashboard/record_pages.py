@@ -12,8 +12,9 @@ from kernelfarm_tracker import history
 from kernelfarm_tracker.baselines import Baselines
 from kernelfarm_tracker.dashboard.layout import frame_of, respond, slice_of
 from kernelfarm_tracker.dashboard.renderer import Renderer
-from kernelfarm_tracker.dashboard.stored import RunLists, result_batches
+from kernelfarm_tracker.dashboard.stored import RunLists
 from kernelfarm_tracker.engine import Engine
+from kernelfarm_tracker.result_batches import result_batches
 from kernelfarm_tracker.scheduler import views
 from kernelfarm_tracker.services.farm import RUN_ID, no_such_run
 from kernelfarm_tracker.store.store import RunFilter
@@ -94,14 +95,8 @@ class RecordPages:
             await self._send_history(RunFilter(kinds=history.KINDS, benchmark=name, until=summary.run))
 
     async def _send_history(self, wanted: RunFilter) -> None:
-        sent = 0
-        for run in await self._journal.read(lambda store: store.find_runs(HISTORY_RUNS, wanted)):
-            origin = RunSummary(run.id, run.title, run.submitted, 0, 0, 0, context=run.context)
-            async for batch in result_batches(self._journal, run.id, wanted.benchmark):
-                await self._renderer.ask("add_past", origin, batch)
-                sent += len(batch)
-            if sent >= history.MOST_TIMINGS:
-                break
+        async for run, batch in history.past_results(self._journal, wanted, HISTORY_RUNS):
+            await self._renderer.ask("add_past", run, batch)
 
     async def _recent_benchmarks(self) -> list[str]:
         """The store has only digests of names, but a run's title lists them, as far as there is room."""

@@ -1,19 +1,14 @@
-"""Reads of the store. They share a thread with the commits, so each is short, and none decodes a result there."""
+"""The lists of stored runs."""
 
-import functools
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
-from typing import Any, NamedTuple
-
-import sqlalchemy as sa
+from typing import NamedTuple
 
 from kernelfarm.model.overview import RunSummary
 from kernelfarm.v1 import result_pb2
 from kernelfarm_tracker.journal import Journal
-from kernelfarm_tracker.store.store import RunFilter, Store
-from kernelfarm_tracker.store.tables import jobs, name_key
+from kernelfarm_tracker.result_batches import result_batches
+from kernelfarm_tracker.store.store import RunFilter
 
-RESULTS_IN_A_READ = 200
 # A list doesn't wait for the verdicts of a larger run.
 _MOST_TALLIED = 2000
 _MOST_REMEMBERED = 4096
@@ -28,24 +23,6 @@ _VERDICTS = {
 class Listed(NamedTuple):
     summary: RunSummary
     verdicts: dict[str, int]
-
-
-async def result_batches(journal: Journal, run: str, benchmark: str | None = None) -> AsyncIterator[list[bytes]]:
-    """Yield the serialised results of the jobs that have ended, in order."""
-    after = 0, 0
-    while rows := await journal.read(functools.partial(_results_after, run, benchmark, after)):
-        yield [row.result for row in rows]
-        if len(rows) < RESULTS_IN_A_READ:
-            return
-        after = rows[-1].position, rows[-1].copy
-
-
-def _results_after(run: str, benchmark: str | None, after: tuple[int, int], store: Store) -> Sequence[Any]:
-    order = jobs.c.position, jobs.c.copy
-    query = sa.select(*order, jobs.c.result).where(jobs.c.run == run, jobs.c.status.is_not(None))
-    if benchmark is not None:
-        query = query.where(jobs.c.name == name_key(benchmark))
-    return store._read(query.where(sa.tuple_(*order) > after).order_by(*order).limit(RESULTS_IN_A_READ))
 
 
 class RunLists:
