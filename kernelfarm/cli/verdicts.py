@@ -11,25 +11,32 @@ from kernelfarm.cli import terminal
 from kernelfarm.cli.results import by_place, print_notes
 from kernelfarm.cli.terminal import text
 from kernelfarm.client.run import Run
-from kernelfarm.model.comparison import Comparison
-from kernelfarm.model.evidence import Verdict
-from kernelfarm.model.result import Result, titles_of
-from kernelfarm.model.wording import change, duration, history_note, why_inconclusive
+from kernelfarm.model.wording import history_note, why_inconclusive
+from kernelfarm.reports.rows import Outcome, Row, rows_of
 
-_STYLES = {Verdict.SLOWER: "bold red", Verdict.FASTER: "green", Verdict.SAME: "", Verdict.INCONCLUSIVE: "yellow"}
+_STYLES = {
+    Outcome.SLOWER: "bold red",
+    Outcome.FAILED: "red",
+    Outcome.CANCELLED: "red",
+    Outcome.INCONCLUSIVE: "yellow",
+    Outcome.UNCHANGED: "yellow",
+    Outcome.FASTER: "green",
+    Outcome.NEW: "dim",
+}
 _MOST_LISTED = 20
 
 
 def print_comparisons(run: Run) -> None:
     console, results, context = terminal.console(), run.results, run.context
-    titles, by_job = titles_of(results), {each.job: each for each in run.comparisons}
+    rows = {row.result.job: row for row in rows_of(results, paired=True)}
+    titles = {job: row.title for job, row in rows.items()}
     console.print(text(f"A: {context.a}\nB: {context.b}\n"))
     for place, members in by_place(results).items():
         if place:
             console.print(text(place, "bold"))
-        console.print(_table(members, by_job, titles))
+        console.print(_table([rows[each.job] for each in members]))
         print_notes(console, members, titles)
-        _print_explanations(console, [by_job[each.job] for each in members if each.ok and each.versus], titles)
+        _print_explanations(console, [rows[each.job] for each in members if each.ok])
         console.print()
     for heading, unpaired in (("new", context.added), ("removed", context.removed)):
         if unpaired:
@@ -37,37 +44,27 @@ def print_comparisons(run: Run) -> None:
             console.print(text("\n  ".join([f"{heading}, so not compared:", *unpaired[:_MOST_LISTED]]) + f"{more}\n"))
     if run.pending:
         console.print(terminal.pending_table(run.pending), "")
-    tally = [f"{number} {word}" for word, number in Counter(_word(each, by_job).plain for each in results).items()]
+    tally = [f"{number} {word}" for word, number in Counter(row.word for row in rows.values()).items()]
     tally += [f"{run.total - len(results)} unfinished"] * (not run.done)
     console.print(text(f"run {run.id}: {', '.join(tally)}"))
 
 
-def _word(result: Result, by_job: dict[str, Comparison]) -> Text:
-    if not result.ok:
-        return text(result.status, "red")
-    if (compared := by_job.get(result.job)) is None:
-        return text("new", "dim")
-    if compared.only_setting_changed and compared.verdict in (Verdict.SAME, Verdict.INCONCLUSIVE):
-        return text("unchanged", "yellow")
-    return text(compared.verdict, _STYLES[compared.verdict])
-
-
-def _table(results: Sequence[Result], by_job: dict[str, Comparison], titles: dict[str, str]) -> Table:
+def _table(rows: Sequence[Row]) -> Table:
     figures = ("A", "B", "change", "interval", "margin", "replicates")
     table = terminal.table("benchmark", *figures, "verdict", numeric=figures)
     table.columns[-1].no_wrap = True
-    for result in results:
-        cells = ["-", duration(result.timing.median_s) if result.timing else "-", *"----"]
-        if (compared := by_job.get(result.job)) and compared.ratio and compared.a.timing:
-            interval = " to ".join(map(change, compared.ci)) if compared.ci else "-"
-            cells[0] = duration(compared.a.timing.median_s)
-            cells[2:] = change(compared.ratio), interval, f"{compared.margin * 100:g}%", str(compared.replicates)
-        table.add_row(text(titles[result.job]), *cells, _word(result, by_job))
+    for row in rows:
+        cells = ["-", row.median or "-", *"----"]
+        if row.comparison and row.change and row.old_median:
+            cells[0] = row.old_median
+            cells[2:] = row.change, row.change_interval or "-", row.margin, str(row.comparison.replicates)
+        table.add_row(text(row.title), *cells, text(row.word, _STYLES.get(row.outcome, "")))
     return table
 
 
-def _print_explanations(console: Console, comparisons: Sequence[Comparison], titles: dict[str, str]) -> None:
-    for each in comparisons:
-        for kind, note in (("history", history_note(each)), ("inconclusive", why_inconclusive(each))):
-            if note:
-                console.print(Text.assemble(text(kind, "yellow"), text(f" ({titles[each.job]}): {note}")))
+def _print_explanations(console: Console, rows: Sequence[Row]) -> None:
+    for row in rows:
+        if compared := row.comparison:
+            for kind, note in (("history", history_note(compared)), ("inconclusive", why_inconclusive(compared))):
+                if note:
+                    console.print(Text.assemble(text(kind, "yellow"), text(f" ({row.title}): {note}")))
