@@ -37,6 +37,7 @@ def lab(tmp_path_factory):
         waiting = farm.submit(write_waiter(folder, name="other"), wait_for_device=600, **QUICK)
         done = kfarm("backup", folder / "backup", "--data", cluster.data)
         assert "runs: 3, jobs: 3, baselines: 1, tokens: 4" in done.stdout, done.stderr
+        assert "warning" not in done.stderr
         tracker.terminate()
         tracker.wait()
         yield SimpleNamespace(cluster=cluster, farm=farm, baseline=baseline, waiting=waiting, backup=folder / "backup")
@@ -71,6 +72,7 @@ def test_a_move_to_postgresql_and_s3_keeps_logins_baselines_and_the_queue(lab, p
     wait_until(lambda: [each.run for each in farm.status().runs] == [rerun.id, lab.waiting.id, lab.baseline.run])
     live = kfarm("backup", tmp_path / "live", env={"KFARM_DATABASE": database})
     assert "runs: 3, jobs: 3, baselines: 1" in live.stdout, live.stderr
+    assert "the backup has no CA" in live.stderr
     with pytest.raises(kf.FarmError, match="already holds a farm"):
         restore(lab.backup, Storage.of(tmp_path / "other", database, blobs), keys)
     tracker.terminate()

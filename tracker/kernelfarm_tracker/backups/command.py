@@ -37,10 +37,14 @@ def backup(
         raise UsageError(f"--keys {keys} is not a folder.")
     with _opened(data, database, blobs) as storage:
         from kernelfarm_tracker.backups.backing_up import back_up
+        from kernelfarm_tracker.backups.contents import KEYS
 
         # Without --blobs, the database says where they are.
         contents = back_up(storage if blobs else dataclasses.replace(storage, objects=None), keys or data, folder)
     print(f"Backed up into {folder} ({contents.describe()}).")
+    if contents.rows.get("tokens") and not contents.names_in(KEYS):
+        remedy = "If the tracker has --keys, pass that too, or no login will work after a restore"
+        print(f"kfarm: warning: the backup has no CA. {remedy}.", file=sys.stderr)
     if contents.lost:
         lost = f"{len(contents.lost)} blobs that unfinished jobs or baselines need, such as {contents.lost[0]}"
         print(f"kfarm: warning: the farm has lost {lost}.", file=sys.stderr)
