@@ -63,7 +63,7 @@ def cluster(tmp_path):
         yield started
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def postgres():
     with PostgresServer() as server:
         yield server

@@ -6,6 +6,7 @@ import hashlib
 import re
 import shlex
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -24,6 +25,7 @@ from tests.support.stores import query
 pytestmark = pytest.mark.needs("postgresql", "s3")
 
 JOBS = 6
+LONGEST_FAILOVER_S = 15
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,9 @@ def running(tmp_path_factory, postgres, s3):
 @pytest.fixture
 def cluster(running):
     running.fill()
-    return running
+    yield running
+    for each in running.replicas.values():
+        each.send_signal(signal.SIGCONT)  # in case the test failed with one frozen
 
 
 @contextlib.contextmanager
@@ -55,8 +59,8 @@ def a_run_in_progress(cluster, farm, tmp_path):
     gate.touch()
     expected = [f"{run.id}-{number}" for number in range(1, JOBS + 1)]
     assert [(each.job, each.status, each.attempts) for each in run.wait()] == [(job, "ok", 1) for job in expected]
-    starts = collections.Counter(re.findall(rf"job started .* job=({run.id}-\d+)", cluster.server.log.read_text()))
-    assert starts == dict.fromkeys(expected, 1)
+    runs = collections.Counter(re.findall(rf"job ended .* job=({run.id}-\d+)", cluster.server.log.read_text()))
+    assert runs == dict.fromkeys(expected, 1)
     assert farm.get(run.id).results == run.results
 
 
@@ -88,11 +92,12 @@ def test_the_leader_freezes_inside_a_transaction_and_wakes_as_a_standby(cluster,
             gate.touch()
             wait_until(lambda: query(cluster.database, "SELECT pid FROM pg_locks WHERE NOT granted"))
             old.send_signal(signal.SIGSTOP)
+        frozen_at = time.monotonic()
         uploading = threads.submit(upload, digest, data)
         newcomer = threads.submit(lambda: cluster.connect().access.whoami())
-        assert "had left open" in "".join(
-            each.log.read_text() for each in [cluster.leader(but=old), *cluster.replicas.values()]
-        )
+        cluster.leader(but=old)
+        assert time.monotonic() - frozen_at < LONGEST_FAILOVER_S
+        assert "had left open" in "".join(each.log.read_text() for each in cluster.replicas.values())
         assert (uploading.result(), newcomer.result().role) == (None, "user")
 
     before = query(cluster.database, "SELECT * FROM jobs ORDER BY 1, 2")
@@ -106,11 +111,13 @@ def test_the_leader_freezes_inside_a_transaction_and_wakes_as_a_standby(cluster,
 def test_the_database_crashes_and_comes_back(cluster, postgres, tmp_path):
     with a_run_in_progress(cluster, cluster.connect(), tmp_path) as gate:
         postgres.kill()
-        gate.touch()
-        for each in cluster.replicas.values():
-            wait_until(lambda each=each: cluster.probe(each, "/readyz") == 503)
-            assert [cluster.probe(each, path) for path in ("/livez", "/leader")] == [200, 503]
-        postgres.start()
+        try:
+            gate.touch()
+            for each in cluster.replicas.values():
+                wait_until(lambda each=each: cluster.probe(each, "/readyz") == 503)
+                assert [cluster.probe(each, path) for path in ("/livez", "/leader")] == [200, 503]
+        finally:
+            postgres.start()  # every later test shares it
     wait_until(lambda: {cluster.probe(each, "/readyz") for each in cluster.replicas.values()} == {200})
 
 
