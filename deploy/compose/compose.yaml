@@ -68,9 +68,10 @@ services:
       keys: {condition: service_completed_successfully}
     environment:
       KFARM_KEYS: /keys
+      KFARM_DASHBOARD: 0.0.0.0:7421
       KFARM_METRICS: 0.0.0.0:9420
       KFARM_ADVERTISE: ${FARM_URL:-grpcs://localhost:7420}
-    ports: ["7420:7420", "127.0.0.1:9420:9420"]
+    ports: ["7420:7420", "7421:7421", "127.0.0.1:9420:9420"]
     volumes: [data:/var/lib/kernelfarm, tracker-keys:/keys:ro, /tmp]
     # Seldom, since it starts a Python on the cores that are being timed.
     healthcheck:

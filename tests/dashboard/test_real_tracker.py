@@ -1,8 +1,5 @@
 import base64
-import contextlib
 import hashlib
-import http.client
-import ssl
 from pathlib import Path
 
 import pytest
@@ -95,12 +92,8 @@ def test_whichever_replica_leads_serves_the_runs(tmp_path, postgres):
         assert "dashboard on" not in standby.log.read_text()
         leader.terminate()
         url = cluster.wait_for_log(standby, r"dashboard on (\S+)\n")[1]
-        trust = ssl.create_default_context(cafile=cluster.keys / "ca.pem")
-        with contextlib.closing(http.client.HTTPSConnection(url.removeprefix("https://"), context=trust)) as client:
-            client.request(
-                "GET", f"/runs/{run.id}", headers={"Authorization": f"Bearer {cluster.token('admin').strip()}"}
-            )
-            assert "1 failed of 1 job" in client.getresponse().read().decode()
+        _, text = http_get(f"{url}/runs/{run.id}", cluster.keys / "ca.pem", cluster.token("admin"))
+        assert "1 failed of 1 job" in text
 
 
 @pytest.mark.parametrize(("endpoint", "complaint"), [("8080", "takes HOST:PORT"), ("0.0.0.0:0", "only on loopback")])

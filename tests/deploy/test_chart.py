@@ -24,8 +24,8 @@ def test_it_lints_and_is_of_this_release():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
 
 
-def test_every_pod_has_an_image_that_exists_and_options_that_kfarm_knows():
-    for pod in pods(render("dashboard.enabled=false", "dashboard.ingress.host=", example="replicated")).values():
+def test_every_pod_has_an_image_that_exists_and_options_that_kfarm_knows(full):
+    for pod in pods(full).values():
         (container,) = pod["spec"]["containers"]
         assert image_of(container).command == container["args"][:1]
         assert_understood(container["args"], [each["name"] for each in container["env"]])

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -9,7 +10,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import drivers
 from tests.support.chart import Pod, of_kind, render
 from tests.support.processes import kfarm
-from tests.support.stores import PostgresServer, S3Server
 
 pytestmark = pytest.mark.needs("helm", "cc")
 
@@ -49,35 +49,44 @@ def test_the_defaults_make_a_farm(rehearsal):
 
 
 @pytest.mark.needs("postgresql", "s3", "nvrtc")
-def test_the_replicated_example_makes_a_farm(rehearsal):
+def test_the_replicated_example_makes_a_farm(rehearsal, postgres, s3):
     card = drivers.build("cuda-bindings", rehearsal.folder("card"))
     (rehearsal.folder("card") / "settings").touch()
-    with PostgresServer() as database, S3Server() as s3:
-        credentials = {name: s3.environment[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
-        secrets = secret(rehearsal, "kfarm-s3", **credentials)
-        secrets |= secret(rehearsal, "kfarm-database", url=database.new_database())
-        endpoint, prefix = s3.environment["AWS_ENDPOINT_URL"], s3.new_prefix()
-        objects = render(
-            f"tracker.replicas=2,tracker.blobs.url={prefix},tracker.blobs.endpoint={endpoint}",
-            "deviceServers.mi300=null,deviceServers.arc=null,deviceServers.cpu.options.backend=cpu",
-            "dashboard.enabled=false,dashboard.ingress.host=",
-            example="replicated",
-        )
-        from_chart = {*credentials, "AWS_ENDPOINT_URL", "AWS_REGION"}
-        guards = {name: value for name, value in s3.environment.items() if name not in from_chart}
-        pods, url, keys = install(rehearsal, objects, secrets, {"kfarm-pool-h100": card, "kfarm-tracker": guards})
+    credentials = {name: s3.environment[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+    secrets = secret(rehearsal, "kfarm-s3", **credentials)
+    secrets |= secret(rehearsal, "kfarm-database", url=postgres.new_database())
+    endpoint, prefix = s3.environment["AWS_ENDPOINT_URL"], s3.new_prefix()
+    objects = render(
+        f"tracker.replicas=2,tracker.blobs.url={prefix},tracker.blobs.endpoint={endpoint}",
+        "deviceServers.mi300=null,deviceServers.arc=null,deviceServers.cpu.options.backend=cpu",
+        example="replicated",
+    )
+    from_chart = {*credentials, "AWS_ENDPOINT_URL", "AWS_REGION"}
+    guards = {name: value for name, value in s3.environment.items() if name not in from_chart}
+    pods, url, keys = install(rehearsal, objects, secrets, {"kfarm-pool-h100": card, "kfarm-tracker": guards})
 
-        (leader,) = (pod for pod in pods["kfarm-tracker"] if pod.get("metrics", "/leader")[0] == 200)
-        families = {each.name: each for each in text_string_to_metric_families(leader.get("metrics", "/metrics")[1])}
-        for scaler in of_kind(objects, "ScaledObject").values():
-            query = scaler["spec"]["triggers"][0]["metadata"]["query"]
-            grouped, name, label, values = re.search(r'by \((.*?)\) \((\w+)\{.*,(\w+)=~"(.*?)"', query).groups()
-            series = [sample.labels for sample in families[name].samples]
-            assert set(values.split("|")) <= {labels[label] for labels in series}
-            assert set(grouped.split(", ")) == set(series[0])  # or max would drop some jobs
+    def leaders():
+        return [pod for pod in pods["kfarm-tracker"] if pod.get("metrics", "/leader")[0] == 200]
 
-        leader.process.terminate()  # as in a rolling update
-        rehearsal.finish(leader.process)
-        servers = [pods[name][0] for name in ("kfarm-pool-cpu", "kfarm-pool-h100")]
-        rehearsal.run_a_job_through_a_drain(url, keys, [pod.process for pod in servers], on="pool=cpu")
-        assert s3.client.list_objects_v2(Bucket=s3.BUCKET, Prefix=prefix.split("/", 3)[3])["KeyCount"] > 1
+    (leader,) = rehearsal.wait(leaders)
+    (standby,) = (pod for pod in pods["kfarm-tracker"] if pod is not leader)
+    families = {each.name: each for each in text_string_to_metric_families(leader.get("metrics", "/metrics")[1])}
+    for scaler in of_kind(objects, "ScaledObject").values():
+        query = scaler["spec"]["triggers"][0]["metadata"]["query"]
+        grouped, name, label, values = re.search(r'by \((.*?)\) \((\w+)\{.*,(\w+)=~"(.*?)"', query).groups()
+        series = [sample.labels for sample in families[name].samples]
+        assert set(values.split("|")) <= {labels[label] for labels in series}
+        assert set(grouped.split(", ")) == set(series[0])  # or max would drop some jobs
+
+    # The ingress finds the leader by being refused by the rest.
+    dashboard = leader.port(objects["Service", "kfarm-dashboard"]["spec"]["ports"][0]["targetPort"])
+    rehearsal.wait(lambda: leader.dashboard_statuses(dashboard, keys) == [401, 200])
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", standby.ports[dashboard])).close()
+
+    leader.process.terminate()  # as in a rolling update
+    rehearsal.finish(leader.process)
+    rehearsal.wait(lambda: standby.dashboard_statuses(dashboard, keys) == [401, 200])
+    servers = [pods[name][0] for name in ("kfarm-pool-cpu", "kfarm-pool-h100")]
+    rehearsal.run_a_job_through_a_drain(url, keys, [pod.process for pod in servers], on="pool=cpu")
+    assert s3.client.list_objects_v2(Bucket=s3.BUCKET, Prefix=prefix.split("/", 3)[3])["KeyCount"] > 1

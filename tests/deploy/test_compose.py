@@ -48,11 +48,12 @@ def test_its_commands_make_a_farm(services, rehearsal):
         assert {each.name for each in rehearsal.folder(f"{role}-keys").iterdir()} == {"ca.pem", f"{role}.token"}
 
     tracker = host("tracker")
-    (port,) = (each["target"] for each in services["tracker"]["ports"] if "host_ip" not in each)
+    port, dashboard = (each["target"] for each in services["tracker"]["ports"] if "host_ip" not in each)
     tracker.addresses = {f"grpcs://{name}:{port}": tracker.url(port) for name in ("tracker", "localhost")}
     started = tracker.start(*process_of(services["tracker"]))
     rehearsal.wait(lambda: "listening on" in started.log.read_text())
     rehearsal.finish(tracker.start(services["tracker"]["healthcheck"]["test"][1:], {}))
+    rehearsal.wait(lambda: tracker.dashboard_statuses(dashboard, rehearsal.folder("tracker-keys")) == [401, 200])
     host("builder", tracker.addresses).start(*process_of(services["builder"]))
     server = host("cpu", tracker.addresses).start(*process_of(services["cpu"]))
     rehearsal.run_a_job_through_a_drain(tracker.url(port), rehearsal.folder("tracker-keys"), [server])

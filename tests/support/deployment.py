@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import ssl
 import subprocess
 import sys
 import urllib.error
@@ -29,10 +30,13 @@ def free_port():
     return free_ports(1)[0]
 
 
-def http_get(url):
+def http_get(url, ca=None, token=None):
     """Return the status and the text, or None twice if nothing listens."""
+    handlers = [urllib.request.ProxyHandler({})]
+    handlers += [urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=ca))] if ca else []
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as response:
+        with urllib.request.build_opener(*handlers).open(request, timeout=30) as response:
             return response.status, response.read().decode()
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()
@@ -114,6 +118,11 @@ class Host:
 
     def url(self, port):
         return f"grpcs://127.0.0.1:{self.ports[port]}"
+
+    def dashboard_statuses(self, port, keys):
+        """Return the answers to a stranger and to the admin."""
+        url, tokens = f"https://127.0.0.1:{self.ports[port]}/devices", (None, (keys / "admin.token").read_text())
+        return [http_get(url, keys / "ca.pem", token)[0] for token in tokens]
 
 
 class Rehearsal:
