@@ -70,7 +70,8 @@ class AccessServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def WhoAmI(self, request, context):
-        """Describes the caller's own token. Any role.
+        """Describes the caller's own token. Any role. The trailing metadata kfarm-leading-s says for how
+        many seconds this tracker has led, from which a caller can tell that the leader has changed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -16,6 +16,9 @@ Any call can fail with:
     make any call.
   FAILED_PRECONDITION: one side is too old for the other. The message says which to upgrade.
   RESOURCE_EXHAUSTED: it is over a limit or a quota, which the message names.
+  UNAVAILABLE: this tracker doesn't lead, so try another. A standby's message begins "this tracker
+    is a standby", and it has read nothing of the request. After any other, the call may have
+    taken effect.
 """
 
 from collections import abc as _abc
@@ -47,7 +50,9 @@ class AccessStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AccessAsyncStub: ...
     WhoAmI: _grpc.UnaryUnaryMultiCallable[_access_pb2.WhoAmIRequest, _access_pb2.Token]
-    """Describes the caller's own token. Any role."""
+    """Describes the caller's own token. Any role. The trailing metadata kfarm-leading-s says for how
+    many seconds this tracker has led, from which a caller can tell that the leader has changed.
+    """
     CreateToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.NewToken]
     """The secret is sent this once. The tracker keeps only its SHA-256. Repeating the call after
     UNAVAILABLE may leave a token whose secret nobody has.
@@ -71,7 +76,9 @@ class AccessStub:
 class AccessAsyncStub(AccessStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     WhoAmI: _aio.UnaryUnaryMultiCallable[_access_pb2.WhoAmIRequest, _access_pb2.Token]  # type: ignore[assignment]
-    """Describes the caller's own token. Any role."""
+    """Describes the caller's own token. Any role. The trailing metadata kfarm-leading-s says for how
+    many seconds this tracker has led, from which a caller can tell that the leader has changed.
+    """
     CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.NewToken]  # type: ignore[assignment]
     """The secret is sent this once. The tracker keeps only its SHA-256. Repeating the call after
     UNAVAILABLE may leave a token whose secret nobody has.
@@ -98,7 +105,9 @@ class AccessServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.WhoAmIRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.Token, _abc.Awaitable[_access_pb2.Token]]:
-        """Describes the caller's own token. Any role."""
+        """Describes the caller's own token. Any role. The trailing metadata kfarm-leading-s says for how
+        many seconds this tracker has led, from which a caller can tell that the leader has changed.
+        """
 
     @_abc_1.abstractmethod
     def CreateToken(

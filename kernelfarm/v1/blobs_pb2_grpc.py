@@ -27,7 +27,8 @@ if _version_not_supported:
 
 class BlobsStub(object):
     """Callers use a connection of its own for this service, so that bulk data delays no heartbeat.
-    Every call fails with INVALID_ARGUMENT on a malformed digest.
+    Every call fails with INVALID_ARGUMENT on a malformed digest. Upload and Download fail with
+    UNAVAILABLE while the tracker's blob store is out of reach, and can be repeated.
     """
 
     def __init__(self, channel):
@@ -55,7 +56,8 @@ class BlobsStub(object):
 
 class BlobsServicer(object):
     """Callers use a connection of its own for this service, so that bulk data delays no heartbeat.
-    Every call fails with INVALID_ARGUMENT on a malformed digest.
+    Every call fails with INVALID_ARGUMENT on a malformed digest. Upload and Download fail with
+    UNAVAILABLE while the tracker's blob store is out of reach, and can be repeated.
     """
 
     def FindMissing(self, request, context):
@@ -113,7 +115,8 @@ def add_BlobsServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Blobs(object):
     """Callers use a connection of its own for this service, so that bulk data delays no heartbeat.
-    Every call fails with INVALID_ARGUMENT on a malformed digest.
+    Every call fails with INVALID_ARGUMENT on a malformed digest. Upload and Download fail with
+    UNAVAILABLE while the tracker's blob store is out of reach, and can be repeated.
     """
 
     @staticmethod

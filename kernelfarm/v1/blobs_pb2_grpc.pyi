@@ -28,7 +28,8 @@ GRPC_VERSION: str
 
 class BlobsStub:
     """Callers use a connection of its own for this service, so that bulk data delays no heartbeat.
-    Every call fails with INVALID_ARGUMENT on a malformed digest.
+    Every call fails with INVALID_ARGUMENT on a malformed digest. Upload and Download fail with
+    UNAVAILABLE while the tracker's blob store is out of reach, and can be repeated.
     """
 
     @_typing.overload
@@ -53,7 +54,8 @@ class BlobsStub:
 @_typing.type_check_only
 class BlobsAsyncStub(BlobsStub):
     """Callers use a connection of its own for this service, so that bulk data delays no heartbeat.
-    Every call fails with INVALID_ARGUMENT on a malformed digest.
+    Every call fails with INVALID_ARGUMENT on a malformed digest. Upload and Download fail with
+    UNAVAILABLE while the tracker's blob store is out of reach, and can be repeated.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -74,7 +76,8 @@ class BlobsAsyncStub(BlobsStub):
 
 class BlobsServicer(metaclass=_abc_1.ABCMeta):
     """Callers use a connection of its own for this service, so that bulk data delays no heartbeat.
-    Every call fails with INVALID_ARGUMENT on a malformed digest.
+    Every call fails with INVALID_ARGUMENT on a malformed digest. Upload and Download fail with
+    UNAVAILABLE while the tracker's blob store is out of reach, and can be repeated.
     """
 
     @_abc_1.abstractmethod
