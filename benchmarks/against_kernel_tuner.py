@@ -25,7 +25,7 @@ __kernel void NAME(__global float *c, __global const float *a, __global const fl
 
 
 def opencl_sweep(lab: Lab) -> Iterator[Row]:
-    count, first = math.prod(map(len, SPACE.values())), {name: values[:1] for name, values in SPACE.items()}
+    count, first = math.prod(map(len, SPACE.values())), {name: values[:2] for name, values in SPACE.items()}
     device = next(each for each in lab.farm.devices() if each.backend == "opencl" and each.kind != "simulator")
     # A process of its own, since this one has loaded TVM's LLVM.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
@@ -34,7 +34,7 @@ def opencl_sweep(lab: Lab) -> Iterator[Row]:
             ours_s = seconds(lab.run, _benchmark(f"matmul{next(lab.numbers)}", space), on=device, samples=SAMPLES)
             return ours_s / count, peer.submit(_tune, f"matmul{next(lab.numbers)}", space, device.name).result() / count
 
-        both(first)  # loads the driver
+        both(first)  # so that each of their processes has loaded the driver
         rounds = [both(SPACE) for _ in range(min(lab.rounds, 3))]
     yield race(f"Build, check and time {count} OpenCL matmuls, caches cold", "Kernel Tuner", rounds, per_second, 1.5)
 

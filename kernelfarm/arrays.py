@@ -1,8 +1,11 @@
 """Turns recipes into NumPy arrays. This runs user code: call it in a child process, or on the client."""
 
+import contextlib
 import functools
 import inspect
+import io
 import math
+import os
 import sys
 import traceback
 import types
@@ -27,6 +30,7 @@ class RecipeError(ValueError):
     """A recipe raised, or gave something that doesn't fit its argument."""
 
 
+@functools.lru_cache(maxsize=64)
 def numpy_dtype(dtype: DataType) -> np.dtype[Any]:
     if dtype.members:
         fields = [(each.name, numpy_dtype(each.dtype), each.count or ()) for each in dtype.members]
@@ -155,6 +159,20 @@ def _compile(expression: str) -> types.CodeType:
     return compile(expression, "<expression>", "eval")
 
 
+def _load(stream: BinaryIO) -> Any:
+    """A large file is mapped, since new memory for a copy costs more than all that is done with it."""
+    if isinstance(stream, io.BufferedReader) and os.fstat(stream.fileno()).st_size > _LARGEST_KEPT_BYTES:
+        with contextlib.suppress(ValueError):  # reading it says better what is wrong
+            return np.load(stream.name, mmap_mode="r", allow_pickle=False)
+    return np.load(stream, allow_pickle=False)
+
+
+def _fits_as_it_is(array: Array, argument: Argument) -> bool:
+    """A struct's padding has to be cleared."""
+    is_same = (array.dtype, array.shape) == (numpy_dtype(argument.dtype), argument.shape)
+    return is_same and array.flags.c_contiguous and not argument.dtype.members
+
+
 def _generator(seed: int, draw: int, name: str) -> np.random.Generator:
     return np.random.default_rng([seed, draw, zlib.crc32(name.encode())])
 
@@ -199,6 +217,8 @@ class ArrayMaker:
     def make(self, argument: Argument, key: str, names: dict[str, Any]) -> Array:
         """Return an argument's init or expect."""
         value = self.evaluate(getattr(argument, key), names)
+        if isinstance(value, np.memmap) and _fits_as_it_is(value, argument):
+            return np.asarray(value)
         array = conform(value, argument.dtype, argument.shape)
         if loss := describe_loss(value, array, strict=key == "expect"):
             self.warnings[f"args.{argument.name}.{key}"] = loss
@@ -209,7 +229,7 @@ class ArrayMaker:
             return run_user_code(lambda: eval(_compile(recipe.text), dict(names)))
         with self._open_file(recipe.file) as stream:
             if recipe.kind == RecipeKind.FILE:
-                return run_user_code(lambda: np.load(stream, allow_pickle=False))
+                return run_user_code(lambda: _load(stream))
             function = load_function(stream.read(), recipe.file.path, recipe.text)
         return call_with(function, {name: names[name] for name in asked_names(function, names)})
 

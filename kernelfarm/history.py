@@ -128,6 +128,11 @@ def _ever_swept(timings: Sequence[PastTiming]) -> set[str]:
 
 
 def _series(name: str, timings: list[PastTiming], swept: set[str]) -> Series:
+    by_run: dict[str, list[PastTiming]] = {}
+    for each in timings:
+        by_run.setdefault(each.sighting.run, []).append(each)
+    # One run on several devices of a model is one timing, or a single bad run could make a step.
+    timings = [sorted(own, key=lambda each: each.sighting.median_s)[len(own) // 2] for own in by_run.values()]
     last, sightings = timings[-1], [each.sighting for each in timings]
     steps = tuple(
         dataclasses.replace(step, changes=changes_between(sightings[step.index - 1], sightings[step.index]))

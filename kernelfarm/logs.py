@@ -56,6 +56,9 @@ def start_logging(style: LogFormat = LogFormat.TEXT, level: LogLevel = LogLevel.
         return
     handler, threshold = logging.StreamHandler(), logging.getLevelNamesMapping()[level.name]
     handler.setFormatter(JsonFormatter() if style == LogFormat.JSON else TextFormatter())
+    # No format shows these, and finding them is a third of a record's cost.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
     # Libraries stay at warnings: below that, they print requests with their credentials.
     logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING))
     for package in _PACKAGES:

@@ -10,6 +10,7 @@ import pytest
 if TYPE_CHECKING:
     from kernelfarm.client.farm import Farm
     from kernelfarm.model.device import Device
+    from kernelfarm.model.job import Model
     from kernelfarm.testing import DeviceFarm
 
 _FARM: "pytest.StashKey[Farm]" = pytest.StashKey()
@@ -88,10 +89,27 @@ def _chosen(config: pytest.Config) -> "list[Device | _Absent]":
             config.stash[_FARM] = connected = connect(_setting(config, "tracker"))
             config.add_cleanup(connected.close)
             found = _choose(connected.devices(), selectors)
+            baselines = connected.baselines.list() if (name := _setting(config, "baseline")) else []
+            found += _missing(
+                [model for each in baselines if each.name == name for model in each.devices], found, selectors
+            )
         except KernelfarmError as error:
             found = [_Absent(", ".join(selectors), f"kernelfarm: {error}")]
         config.stash[_CHOSEN] = found
     return config.stash[_CHOSEN]
+
+
+def _missing(saved_on: "list[Model]", chosen: "list[Device | _Absent]", selectors: list[str]) -> list[_Absent]:
+    """As for `kfarm regress`, "all" must take in each device of the baseline's."""
+    from kernelfarm.model.selector import Selector
+
+    present = {(each.backend, each.name) for each in chosen if not isinstance(each, _Absent)}
+    wide = [selector for selector in map(Selector.parse, selectors) if selector.every_model]
+    return [
+        _Absent(str(model), f"the baseline was saved on {model}, which is absent or takes no work.")
+        for model in saved_on
+        if (model.backend, model.name) not in present and any(selector.matches_model(model) for selector in wide)
+    ]
 
 
 def _choose(devices: "list[Device]", selectors: list[str]) -> "list[Device | _Absent]":

@@ -1,6 +1,6 @@
 """What the pytest plugin's `farm` fixture is."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import pytest
@@ -48,13 +48,19 @@ class DeviceFarm:
     ) -> Comparisons:
         """Fail the test if a job fails, or is slower than in the baseline or in `against`, such as "k.toml@main"."""
         __tracebackhide__ = True
+        needed = set[str]()
         if against is not None:
             compared = self.connection.compare(against, benchmarks, on=self.device, **options)
         elif name := baseline or self._baseline:
             compared = self.connection.regress(benchmarks, name, on=self.device, **options)
+            # One that the baseline ran here, and that has since lost its source, is a failure.
+            kept = self.connection.baselines.get(name).jobs
+            needed = {
+                each.job.name for each in kept for seen in each.stored if seen.device.backend == self.device.backend
+            }
         else:
             raise UsageError("there is nothing to compare with. Pass baseline= or against=, or give --farm-baseline.")
-        results = self._runnable(compared.results)
+        results = self._runnable(compared.results, needed)
         titles = titles_of(results)
         problems = _failures(results, titles)
         for each in compared:
@@ -65,12 +71,13 @@ class DeviceFarm:
         _fail_if(problems, compared.run)
         return compared
 
-    def _runnable(self, results: Results) -> list[Result]:
-        """Leave out the jobs that have no source for this device, as long as the device itself is still there."""
+    def _runnable(self, results: Results, needed: Container[str] = ()) -> list[Result]:
+        """Leave out the jobs that have no source for this device, unless they are needed or the device has gone."""
         __tracebackhide__ = True
-        if all(each.status != Status.NO_DEVICE for each in results) or not self._is_present():
+        runnable = [each for each in results if each.status != Status.NO_DEVICE or each.name in needed]
+        if len(runnable) == len(results) or not self._is_present():
             return results
-        if not (runnable := [each for each in results if each.status != Status.NO_DEVICE]):
+        if not runnable:
             pytest.skip(f"there is no source for {self.device.backend}")
         return runnable
 

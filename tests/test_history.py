@@ -67,3 +67,8 @@ def test_a_step_names_what_changed_with_it():
     (series,) = series_of("k", [past(run, 1 + (run >= 4), driver="new" if run >= 4 else "old") for run in range(8)])
     (step,) = series.to_json()["steps"]
     assert step == {"index": 4, "run": "r4", "ratio": 2, "changes": ({"what": "driver", "was": "old", "now": "new"},)}
+
+
+def test_one_run_on_several_devices_of_a_model_is_one_timing():
+    (series,) = series_of("k", [past(run, 2 if run == 5 else 1) for run in range(10) for _ in range(3)])
+    assert (len(series.timings), series.steps) == (10, ())

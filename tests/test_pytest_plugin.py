@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -63,3 +64,18 @@ def test_a_chosen_device_that_is_absent_is_an_error(tmp_path):
     out, outcomes = run_pytest(tmp_path, "--farm-on=h100", "-k", "right or plain")
     assert outcomes == [("plain", "", "PASSED"), ("right", "no", "ERROR")]
     assert "no working device matches 'h100'" in out
+
+
+@pytest.mark.needs("two cores")
+def test_a_device_that_the_baseline_had_and_that_takes_no_work_is_an_error(cluster, tmp_path):
+    cluster.tracker()
+    cluster.builder()
+    cluster.cpu_server("both")
+    cluster.cpu_server("one", "--cpus", min(os.sched_getaffinity(0)))
+    farm = cluster.connect()
+    farm.baselines.save("main", write_sleeper(tmp_path, name="steady"), on="all", samples=1)
+    farm.access.drain("one")
+    out, outcomes = run_pytest(
+        tmp_path, f"--farm-tracker={cluster.url}", "--farm-on=all", "--farm-baseline=main", "-k=steady"
+    )
+    assert outcomes == [("steady", "cpu", "PASSED"), ("steady", "no", "ERROR")], out

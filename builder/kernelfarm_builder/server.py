@@ -31,8 +31,10 @@ async def _serve(settings: WorkerSettings, shift: Shift, slots: int | None) -> N
             toolchains = (await child.call("survey", returns=WorkerInfo)).toolchains
         for language, compiler in dict.fromkeys((each.language, each.compiler) for each in toolchains):
             log.info("builds %s with %s", language, compiler)
-        info = WorkerInfo(role=BUILDER, toolchains=toolchains, build_slots=slots or len(settings.cpus))
-        await shift.link(info, functools.partial(builds.build, workshop, pool)).serve(shift.draining)
+        slots = slots or len(settings.cpus)
+        info = WorkerInfo(role=BUILDER, toolchains=toolchains, build_slots=builds.TAKEN_PER_SLOT * slots)
+        build = functools.partial(builds.build, workshop, pool, asyncio.Semaphore(slots))
+        await shift.link(info, build).serve(shift.draining)
 
 
 async def serve_private(

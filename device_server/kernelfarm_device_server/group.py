@@ -57,9 +57,9 @@ class Findings:
     ended: list[Outcome | TaskFailedError] = dataclasses.field(default_factory=list)
     # The next one needs the procedure that goes step by step: it is slow, or prints, or may be reusing an answer.
     declined: bool = False
-    # Something went wrong that can't be put down to one of several jobs. If their runner died, this one was running.
+    # Something went wrong that can't be put down to one of several jobs. If their runner failed, it was in this one.
     is_unclear: bool = False
-    suspect: int | None = None
+    suspect: tuple[int, TaskFailedError] | None = None
 
 
 @dataclass
@@ -85,7 +85,8 @@ class GroupProcedure:
             at = self._whereabouts() if self._calls.locate else None
             is_crash = failure.status == Status.CRASHED
             if not is_alone:
-                return Findings(is_unclear=True, suspect=at.job if at and at.phase and is_crash else None)
+                is_kernels = at and at.phase and failure.status not in (Status.TIMEOUT, Status.LOST)
+                return Findings(is_unclear=True, suspect=(at.job, failure) if at and is_kernels else None)
             is_stale = is_crash and at and not at.phase and self.runner.uses  # an earlier kernel may have damaged it
             return Findings(declined=True) if is_stale else Findings([failure])
 

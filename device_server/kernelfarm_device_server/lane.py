@@ -22,7 +22,6 @@ _SAVED = (Status.OK, Status.WRONG_ANSWER, Status.MEMORY_ERROR)
 _LARGEST_GROUP = 32
 # A job that was declined has wasted a launch, and its neighbours are likely to be like it.
 _STEPWISE_AFTER_DECLINE = 4
-_CRASHED_ONCE = "its process crashed when it followed other jobs there, but not when it was run again"
 
 
 @dataclass(eq=False)
@@ -30,7 +29,8 @@ class _Entry:
     task: JobTask
     set_phase: SetPhase
     outcome: Outcome | None = None
-    warnings: tuple[str, ...] = ()
+    # How it failed in a group, where an earlier job may have been the cause.
+    failure: TaskFailedError | None = None
     # Set when it has an outcome, or has come to the front.
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -46,6 +46,8 @@ class Lane:
         self._group_over = asyncio.Event()
         # Groups start from one job after any trouble, so that a sweep with many bad kernels repeats little.
         self._group_size, self._stepwise_jobs = _LARGEST_GROUP, 0
+        # Since the last group that failed as a whole.
+        self._earlier_failed = False
 
     async def run(self, task: JobTask, set_phase: SetPhase) -> Outcome:
         self._workbench.check_host_memory(task.job)
@@ -95,8 +97,9 @@ class Lane:
             self._end(entry, await self._vetted(entry.task, dataclasses.replace(outcome, lease=lease), set_phase))
 
     def _learn(self, found: Findings, group: Sequence[_Entry], is_clean: bool) -> None:
-        if found.suspect is not None:
-            group[found.suspect].warnings = (_CRASHED_ONCE,)
+        if found.suspect:
+            at, failure = found.suspect
+            group[at].failure, self._earlier_failed = failure, False
         if found.declined:
             self._stepwise_jobs = _STEPWISE_AFTER_DECLINE
         if not is_clean or found.is_unclear or found.declined:
@@ -145,12 +148,22 @@ class Lane:
         return outcome
 
     def _end(self, entry: _Entry, outcome: Outcome) -> None:
-        if entry.warnings and outcome.timing:
-            outcome = dataclasses.replace(outcome, warnings=outcome.warnings + entry.warnings)
+        if entry.failure and outcome.timing:
+            outcome = self._in_view_of(entry.failure, outcome)
+        self._earlier_failed |= outcome.status != Status.OK
         entry.outcome = outcome
         entry.news.set()
         if entry is not next(iter(self._line.values())):  # the front keeps its place until it has let the lock go
             self._line.pop(entry.task.fence, None)
+
+    def _in_view_of(self, failure: TaskFailedError, passed: Outcome) -> Outcome:
+        """A fault that doesn't recur is still the kernel's, unless one that ran before it has proved bad."""
+        if self._earlier_failed:
+            return passed
+        again = " It passed when it was run again, so it may have a race."
+        return dataclasses.replace(
+            self._workbench.failed(TaskFailedError(failure.status, failure.message + again)), lease=passed.lease
+        )
 
 
 def _divide(whole: Lease, outcomes: Sequence[Outcome]) -> list[Lease]:

@@ -86,6 +86,8 @@ async def _serve(
         lanes = {health.offer.device.id: Lane(workshop, health) for health in healths}
         compilers = {name: ChildPool(workshop.forks, f"{PROBE}:Probe", name, has_devices=True) for name in names}
 
+        slots = asyncio.Semaphore(len(settings.cpus))
+
         async def build(task: BuildTask, set_phase: SetPhase) -> Outcome:
             request, toolchains = task.request, _describe(found, healths, 0).toolchains
             # A build for a bare target names no machine, and must get one that has passed its canary.
@@ -93,7 +95,9 @@ async def _serve(
             if not fitting:
                 return Outcome(status=Status.LOST, message="the device whose driver compiles that has been withdrawn")
             task = dataclasses.replace(task, request=dataclasses.replace(request, machine=fitting[0].machine))
-            return await builds.build(workshop, compilers[BACKEND_OF_LANGUAGE[fitting[0].language]], task, set_phase)
+            return await builds.build(
+                workshop, compilers[BACKEND_OF_LANGUAGE[fitting[0].language]], slots, task, set_phase
+            )
 
         async def run(task: JobTask, set_phase: SetPhase) -> Outcome:
             return await lanes[task.device].run(task, set_phase)

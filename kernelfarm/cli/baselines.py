@@ -132,7 +132,8 @@ def _keep(
     from kernelfarm.model.wording import count
 
     print_run(pending.run)
-    print(f"The baseline '{name}' has {count(saved.jobs, 'job')}, on {count(len(saved.devices), 'device')}.")
+    contents = count(len(saved.benchmarks), "benchmark"), count(len(saved.devices), "device")
+    print(f"The baseline '{name}' has {', on '.join(contents)}.")
 
 
 opt.pass_on_options(_keep, save, update)

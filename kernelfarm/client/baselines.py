@@ -2,16 +2,25 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kernelfarm.client import pairing
 from kernelfarm.client.connection import Connection
 from kernelfarm.client.options import Overrides
+from kernelfarm.client.pairing import Variant
 from kernelfarm.client.records import Records
 from kernelfarm.client.run import Run
 from kernelfarm.client.submission import Submitter, context_of, finish_or_cancel
 from kernelfarm.model.errors import KernelfarmError, UsageError
-from kernelfarm.model.records import BaselineChange, BaselineSummary, SaveBaselineRequest, validate_baseline_name
+from kernelfarm.model.job import Job
+from kernelfarm.model.records import (
+    Baseline,
+    BaselineChange,
+    BaselineSummary,
+    SaveBaselineRequest,
+    validate_baseline_name,
+)
 
 
 class BaselineError(KernelfarmError):
@@ -54,6 +63,10 @@ class Baselines:
     def list(self) -> list[BaselineSummary]:
         return self._records.baselines()
 
+    def get(self, name: str) -> Baseline:
+        """Return its jobs, each with its stored timings."""
+        return self._records.baseline(name)
+
     def delete(self, name: str) -> BaselineSummary:
         return self._records.delete_baseline(name)
 
@@ -69,7 +82,6 @@ class Baselines:
         **options: Any,
     ) -> PendingBaseline:
         """Start the run, once it is clear that the name is free or, for a change, taken."""
-        from kernelfarm.client import pairing
         from kernelfarm.client.sides import SideReader, plan_sides
 
         validate_baseline_name(name)
@@ -83,20 +95,24 @@ class Baselines:
             old = None if change == BaselineChange.NEW else reader.baseline(name)
             new = reader.read(benchmarks) if benchmarks else reader.baseline(name)
             plan_sides([new], sizes or {}, defines or {}, overrides.seed or 0)
-            # A benchmark stays on the devices that it was saved on, and a new one goes to all of them.
-            selectors: dict[str | None, dict[str, None]] = {}
-            for job in (each.job for each in old.jobs) if old and not new.is_stored else ():
-                for key in (job.name, None):
-                    selectors.setdefault(key, {})[job.placement.selector] = None
-            jobs = [
-                job
-                for each in pairing.variants_of(new.jobs)
-                for job in pairing.place(
-                    each.job, selectors.get(each.job.name) or selectors.get(None) or each.stored, overrides
-                )
-            ]
+            jobs = _placed(pairing.variants_of(new.jobs), pairing.variants_of(old.jobs) if old else [], overrides)
             if not jobs:
                 raise UsageError(f"no job of {new.title} has those sizes and defines.")
             context = context_of("baseline", new.revision, labels)
             run = self._submitter.start(jobs, new.blobs, context, overrides.priority)
         return PendingBaseline(run, SaveBaselineRequest(name, run.id, change), self._records)
+
+
+def _placed(new: Sequence[Variant], old: Sequence[Variant], overrides: Overrides) -> list[Job]:
+    """Unless others are named, a benchmark must run on the devices that it was saved on, or it would lose them."""
+    by_name = {each.job.name: each for each in old}
+    jobs: list[Job] = []
+    for each in new:
+        if before := by_name.get(each.job.name):
+            placed = pairing.place(each.job, before.stored, overrides)
+            jobs += placed if overrides.on else pairing.requiring_devices(placed, before, chosen=False)
+        else:
+            jobs += pairing.place(
+                each.job, pairing.inherited_selectors(each.job, old) if old else each.stored, overrides
+            )
+    return jobs

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,10 @@ from kernelfarm.client.pairing import Matching, Rules, Variant
 from kernelfarm.client.run import Run
 from kernelfarm.client.sides import Side, SideReader, plan_sides
 from kernelfarm.client.submission import Submitter, context_of
+from kernelfarm.model.device import Device
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.job import Job
+from kernelfarm.model.selector import Selector
 
 _MOST_QUOTED = 3
 
@@ -23,6 +25,7 @@ _MOST_QUOTED = 3
 class Comparer:
     connection: Connection
     submitter: Submitter
+    devices: Callable[[], Sequence[Device]]
     rules: Rules
     overrides: Overrides
     sizes: Mapping[str, object]
@@ -51,10 +54,26 @@ class Comparer:
                 for before, after in matching.pairs
                 for job in pairing.requiring_devices(self._placed(before, after, before), before, chosen=chosen)
             ]
-            # A new benchmark has nothing to be slower than, but it can be wrong.
-            selectors = dict.fromkeys(selector for before, _ in matching.pairs for selector in before.stored)
-            jobs += [job for added in matching.added for job in pairing.place(added.job, selectors, self.overrides)]
-            return self._start("regress", jobs, old, new, matching)
+            # What is new has nothing to be slower than, but it can be wrong.
+            known = [before for before, _ in matching.pairs]
+            for added in matching.added:
+                jobs += pairing.place(added.job, pairing.inherited_selectors(added.job, known), self.overrides)
+            ports = self._new_back_ends(matching, jobs)
+            return self._start("regress", jobs + ports, old, new, matching, ports)
+
+    def _new_back_ends(self, matching: Matching, placed: Sequence[Job]) -> list[Job]:
+        """Return the jobs for B's sources that A had no counterpart of, where "all" now takes in a device for them."""
+        parts = [part for a, b in matching.pairs if (part := pairing.unpaired_part(a.job, b.job))]
+        selectors = {job.placement.selector: Selector.parse(job.placement.selector) for job in placed}
+        devices = self.devices() if parts else []
+        return [
+            job
+            for part in parts
+            for text, selector in selectors.items()
+            if selector.every_model
+            and any(each.backend in part.backends and selector.matches(each) for each in devices)
+            for job in pairing.place(part, [text], dataclasses.replace(self.overrides, on=None))
+        ]
 
     def _match(self, old: Side, new: Side, *, singles_pair: bool) -> Matching:
         plan_sides([old, new], self.sizes, self.defines, self.overrides.seed or 0)
@@ -73,12 +92,17 @@ class Comparer:
         job = pairing.paired_job(before.job, after.job, self.rules, stored)
         return pairing.place(job, where.stored, self.overrides)
 
-    def _start(self, kind: str, jobs: list[Job], old: Side, new: Side, matching: Matching) -> Run:
+    def _start(
+        self, kind: str, jobs: list[Job], old: Side, new: Side, matching: Matching, ports: Sequence[Job] = ()
+    ) -> Run:
         context = dataclasses.replace(
             context_of(kind, new.revision, self.labels),
             a=old.title,
             b=new.title,
-            added=tuple(each.job.title for each in matching.added),
+            added=(
+                *(each.job.title for each in matching.added),
+                *dict.fromkeys(f"{job.title} on {', '.join(job.backends)}" for job in ports),
+            ),
             removed=tuple(each.job.title for each in matching.removed),
         )
         return self.submitter.start(jobs, old.blobs | new.blobs, context, self.overrides.priority)

@@ -255,7 +255,9 @@ class Farm:
         from kernelfarm.client.pairing import Rules
 
         rules, overrides = Rules(margin, alpha, budget), Overrides.of(options)
-        return Comparer(self._connection, self._submitter, rules, overrides, sizes or {}, defines or {}, labels)
+        return Comparer(
+            self._connection, self._submitter, self.devices, rules, overrides, sizes or {}, defines or {}, labels
+        )
 
 
 def _path(path: PathLike | None) -> Path | None:

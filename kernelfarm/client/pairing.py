@@ -100,11 +100,28 @@ def paired_job(a: Job, b: Job, rules: Rules, stored: Sequence[Sighting] = ()) ->
     return dataclasses.replace(common(b, a), policy=policy, pairing=pairing)
 
 
+def unpaired_part(old: Job, new: Job) -> Job | None:
+    """Return B on the back ends that A has no source for, if there are any."""
+    programs = tuple(program for program in new.programs if program.backend not in old.backends)
+    return dataclasses.replace(new, programs=programs) if programs else None
+
+
 def place(job: Job, selectors: Iterable[str], overrides: Overrides) -> list[Job]:
     """Return the job once for each of the overrides' selectors, or else for each of these."""
     return overrides.apply(
         dataclasses.replace(job, placement=Placement(selector)) for selector in ([""] if overrides.on else selectors)
     )
+
+
+def inherited_selectors(job: Job, others: Iterable[Variant]) -> list[str]:
+    """For a benchmark that is new: wherever the others have run on a back end that it has, or else anywhere."""
+    found = (
+        selector
+        for variant in others
+        for selector, sightings in variant.stored.items()
+        if any(each.device.backend in job.backends for each in sightings)
+    )
+    return list(dict.fromkeys(found)) or [""]
 
 
 def requiring_devices(jobs: Iterable[Job], baseline: Variant, *, chosen: bool) -> Iterator[Job]:

@@ -1,5 +1,6 @@
 """The manifest's keys, and the rules that hold whatever the sizes are."""
 
+import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -136,11 +137,11 @@ class Manifest(Table):
     args: dict[Name, ArgumentSpec] = {}
     launch: Annotated[list[LaunchSpec], Field(min_length=1)]
 
-    @property
+    @functools.cached_property
     def size_names(self) -> list[str]:
         return list(dict.fromkeys([*self.sizes, *(name for case in self.case for name in case.sizes)]))
 
-    @property
+    @functools.cached_property
     def define_names(self) -> list[str]:
         return list(dict.fromkeys([*self.defines, *(name for case in self.case for name in case.defines)]))
 

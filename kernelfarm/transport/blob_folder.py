@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -49,10 +50,18 @@ class BlobFolder:
     def writer(self, digest: str) -> "VerifiedWriter":
         return VerifiedWriter(self.path(digest), digest, durable=self._durable, staging=self._incoming)
 
-    def add(self, digest: str, data: bytes) -> None:
-        with self.writer(digest) as writer:
-            writer.write(data)
-            writer.commit()
+    def size_of(self, digest: str) -> int:
+        return os.stat(f"{self._root}/{checked(digest)}").st_size  # noqa: PTH116
+
+    def add_all(self, blobs: Mapping[str, bytes]) -> None:
+        try:
+            for digest, data in blobs.items():
+                with self.writer(digest) as writer:
+                    writer.write(data)
+                    writer.commit(sync_rename=False)
+        finally:
+            if self._durable:
+                sync_folder(self._root)
 
     def discard(self, digest: str) -> None:
         self.path(digest).unlink(missing_ok=True)
@@ -73,7 +82,7 @@ class VerifiedWriter:
         self._hash.update(data)
         self._file.write(data)
 
-    def commit(self) -> None:
+    def commit(self, *, sync_rename: bool = True) -> None:
         if self._hash.hexdigest() != self._digest:
             raise DigestError(f"the bytes sent as {self._digest} have the digest {self._hash.hexdigest()}")
         self._file.flush()
@@ -81,7 +90,7 @@ class VerifiedWriter:
             os.fsync(self._file.fileno())
         self._file.close()
         self._partial.replace(self._path)
-        if self._durable:
+        if self._durable and sync_rename:
             sync_folder(self._path.parent)
 
     def __enter__(self) -> Self:

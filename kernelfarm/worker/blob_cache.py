@@ -60,9 +60,9 @@ class BlobCache:
     async def publish(self, paths: Iterable[Path]) -> list[str]:
         """Upload files, and return their digests."""
         files = list(paths)
-        digests = await asyncio.to_thread(lambda: list(map(_digest_of, files)))
-        # Asking what the tracker has is worth its round trip only for a large file.
+        # Only a large file is worth a thread, or a round trip to ask whether the tracker has it.
         is_large = sum(file.stat().st_size for file in files) > CHUNK_BYTES
+        digests = await asyncio.to_thread(_digests_of, files) if is_large else _digests_of(files)
         upload = self._client.upload_missing if is_large else self._client.upload
         await _transfer(lambda: upload(dict(zip(digests, files, strict=True))))
         return digests
@@ -78,9 +78,12 @@ class BlobCache:
         return status.st_size, status.st_mtime_ns
 
 
-def _digest_of(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+def _digests_of(paths: Iterable[Path]) -> list[str]:
+    digests = []
+    for path in paths:
+        with path.open("rb") as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digests
 
 
 async def _transfer(action: Callable[[], None]) -> None:

@@ -15,13 +15,24 @@ from kernelfarm.worker.compiling import Compilation
 from kernelfarm.worker.link import SetPhase
 from kernelfarm.worker.workshop import Workshop
 
+# A worker takes this many builds for each that it compiles at once. The others are being fetched or uploaded.
+TAKEN_PER_SLOT = 3
 
-async def build(workshop: Workshop, compilers: ChildPool, task: BuildTask, set_phase: SetPhase) -> Outcome:
+
+async def build(
+    workshop: Workshop, compilers: ChildPool, slots: asyncio.Semaphore, task: BuildTask, set_phase: SetPhase
+) -> Outcome:
     """The children in `compilers` host an object with the method compile(Compilation) -> Product."""
     blobs, source = workshop.blobs, task.request.source
     digests = [file.digest for file in source.files]
     with contextlib.ExitStack() as held:
-        async with blobs.holding(digests), workshop.share_cores(set_phase), compilers.borrow(task.user) as compiler:
+        set_phase("waiting for a slot there")
+        async with (
+            blobs.holding(digests),
+            slots,
+            workshop.share_cores(set_phase),
+            compilers.borrow(task.user) as compiler,
+        ):
             set_phase("compiling")
             place = compiler.folders.home / str(task.fence)
             held.callback(remove_tree, place)

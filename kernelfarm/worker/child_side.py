@@ -56,10 +56,10 @@ def serve(channel: socket.socket, shared: tuple[int, ...], confine: Callable[[Qu
             kind, body = Answer.EXCEPTION, f"{type(error).__name__}: {error}".encode(errors="replace")
         if os.getpid() != pid:  # user code forked, and this is the copy
             return
-        channel.sendall(ANSWER_HEADER.pack(kind, _has_children() or threading.active_count() > 1, len(body)) + body)
+        channel.sendall(ANSWER_HEADER.pack(kind, has_children() or threading.active_count() > 1, len(body)) + body)
 
 
-def _has_children() -> bool:
+def has_children() -> bool:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

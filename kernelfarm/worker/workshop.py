@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import resource
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,8 +18,6 @@ from kernelfarm.worker.sandbox.policy import LANDLOCK, SECCOMP
 from kernelfarm.worker.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
-
-_ENOUGH_FILES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -40,9 +37,6 @@ class Workshop:
 def open_workshop(
     settings: WorkerSettings, preload: Sequence[str], environment: Mapping[str, str]
 ) -> Iterator[Workshop]:
-    # Each build holds a lock for each core, which is over the usual soft limit from 32 cores on.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, _ENOUGH_FILES), most_files))
     locks = HostLocks(settings.lock_dir, settings.lock_timeout_s)
     try:
         if settings.work_dir:

@@ -12,6 +12,7 @@ JOBS, BAD = 60, 40
 SOURCE = """#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 void k(float *y, float *x, int n, int job) {
     static int calls;
@@ -86,4 +87,11 @@ def test_a_crash_that_does_not_recur_is_not_hidden(farm, open_path):
     once = sweep(farm, f'if (access("{open_path}/once", 0)) {{ fclose(fopen("{open_path}/once", "w")); abort(); }}')[
         BAD
     ]
-    assert once.status == "crashed" or "crashed when it followed other jobs" in str(once.warnings)
+    assert (once.status, once.timing) == ("crashed", None)
+
+
+def test_a_process_that_a_kernel_leaves_is_gone_before_the_next_job(farm):
+    results = sweep(
+        farm, "if (calls == 1 && !fork()) for (;;) pause(); } else if (!waitpid(-1, 0, WNOHANG)) { y[0] = 0;"
+    )
+    assert all(each.ok for each in results)

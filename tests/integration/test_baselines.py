@@ -5,7 +5,7 @@ import pytest
 
 import kernelfarm as kf
 from tests.support.cluster import Cluster
-from tests.support.kernels import sleeper, write_sleeper
+from tests.support.kernels import elementwise, sleeper, write_sleeper
 from tests.support.processes import kfarm, kfarm_json, wait_until
 
 pytestmark = pytest.mark.needs("cc")
@@ -53,6 +53,22 @@ def test_a_regression_run_from_saving_to_deleting(tmp_path):
     assert kfarm("regress", tmp_path, "--baseline=team/main").returncode == 2
 
 
+@pytest.mark.needs("opencl")
+def test_a_new_source_is_checked_and_a_new_benchmark_goes_only_where_it_can_run(farm):
+    def sources(*names, statement="y[i] = 2 * x[i];", name="ported"):
+        return elementwise(statement, launch={"source": names}, name=name)
+
+    wrong_there = "y[i] = 2 * x[i];\n#ifdef KF_OPENCL\ny[i] = 0;\n#endif"
+    farm.baselines.save("ports", sources("k.c"), on="all", samples=1)
+    compared = farm.regress(sources("k.c", "k.cl", statement=wrong_there), "ports", **ONCE)
+    assert ([each.status for each in compared.results], compared.added) == (
+        ["ok", "wrong_answer"],
+        ("ported n=1000 on opencl",),
+    )
+    farm.baselines.save("split", sources("k.c", "k.cl"), on=["cpu", "opencl"], samples=1)
+    assert farm.regress([sources("k.c", "k.cl"), sources("k.c", name="new")], "split", **ONCE).passed()
+
+
 @pytest.mark.needs("two cores")
 def test_an_absent_device_is_an_error_and_another_one_is_history(cluster, tmp_path):
     cluster.tracker()
@@ -71,7 +87,9 @@ def test_an_absent_device_is_an_error_and_another_one_is_history(cluster, tmp_pa
     shown = kfarm("show", compared.run, env=cluster.environment()).stdout
     assert re.search(rf"the kernel is unchanged, but the device changed .* \(run {saved.run}\), .* no verdict", shown)
     assert shown.endswith("1 unchanged\n")
-    farm.baselines.update("main", samples=3)
+    with pytest.raises(kf.BaselineError, match="the required device"):
+        farm.baselines.update("main", samples=3)
+    farm.baselines.update("main", on="all", samples=3)
     assert [(each.status, each.changes) for each in farm.regress(bench, "main", **ONCE)] == [("ok", ())]
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from kernelfarm.model.result import Lease, Status
 from kernelfarm.model.tasks import JobTask
+from kernelfarm_tracker.scheduler import events
 from kernelfarm_tracker.scheduler.tenure import MOST_AHEAD
 from tests.support.jobs import builder, job, offer, server
 from tests.support.simulation import Simulation
@@ -100,3 +101,29 @@ def test_the_end_of_a_sweep_is_shared_out():
     farm.build_all()
     finish_first(farm, 1e-4, "a")
     assert (len(farm.held("a")), len(farm.held("b"))) == (11, 1)
+
+
+def test_a_recall_that_was_lost_with_a_stream_is_sent_again(farm):
+    farm.disconnect("a")
+    farm.submit(job(), user="laptop")
+    farm.wait(2)
+    farm.recalled.clear()
+    farm.join(queueing("a", "0"))
+    assert farm.recalled == set(farm.held()[1:])
+
+
+def test_a_sweep_does_not_keep_its_users_only_device_from_another_of_their_runs(farm):
+    farm.apply(events.QuotasSet(1, {}))
+    farm.join(server("b", offer("1", name="Xeon")))
+    farm.submit(job("xeon"), user="sweeper", priority=5)
+    hand_back(farm)
+    finish_first(farm)
+    assert list(farm.running()) == ["r2-1"]
+
+
+def test_a_job_that_may_run_anywhere_does_not_wait_for_a_drained_model():
+    farm = Simulation(builder(), server("a", offer("0")), server("b", offer("1", name="Xeon")))
+    farm.apply(events.DrainsSet(frozenset({"a"})))
+    farm.submit(job())
+    farm.finish_all()
+    assert farm.results["r1-1"].device.server == "b"

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 UPLOADS = "uploads"
 # Finding what is needed walks every unfinished job, so each eviction makes room for more than one blob.
 _EVICT_DOWN_TO = 0.9
+# Handing such a read to a thread takes longer than the read.
+_READ_AT_ONCE_BYTES = 64 << 10
 
 
 class BlobStore:
@@ -64,15 +66,15 @@ class BlobStore:
         (self.root / name).unlink(missing_ok=True)
 
     async def add_all(self, blobs: Mapping[str, bytes]) -> None:
-        for digest, data in blobs.items():
-            await self.add(digest, data)
+        """Store small blobs, or mend those that have been cut short."""
+        if new := {at: data for at, data in blobs.items() if at not in self or self._folder.size_of(at) != len(data)}:
+            self.make_room(sum(map(len, new.values())), max(map(len, new.values())))
+            await asyncio.to_thread(self._folder.add_all, new)
+            for digest, data in new.items():
+                self.record(digest, len(data))
 
     async def add(self, digest: str, data: bytes) -> None:
-        """Store a small blob, or mend one that has been cut short."""
-        if digest not in self or self.path(digest).stat().st_size != len(data):
-            self.make_room(len(data), len(data))
-            await asyncio.to_thread(self._folder.add, digest, data)
-            self.record(digest, len(data))
+        await self.add_all({digest: data})
 
     async def keep(self, digest: str, file: Path, size_bytes: int) -> None:
         """Store a file under `root` that has been checked against its digest. It may be left there."""
@@ -89,6 +91,9 @@ class BlobStore:
     async def read(self, digest: str, chunk_bytes: int) -> AsyncGenerator[bytes, None]:
         """The last chunk is the only short one. Raise FileNotFoundError if the blob has gone."""
         with self.path(digest).open("rb") as stream:
+            if os.fstat(stream.fileno()).st_size < min(_READ_AT_ONCE_BYTES, chunk_bytes):
+                yield stream.read()
+                return
             while len(data := await asyncio.to_thread(stream.read, chunk_bytes)) == chunk_bytes:
                 yield data
             yield data

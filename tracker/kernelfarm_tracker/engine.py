@@ -26,7 +26,7 @@ from kernelfarm_tracker.scheduler.instructions import (
     SaveCeiling,
     SaveJob,
 )
-from kernelfarm_tracker.scheduler.records import Owner
+from kernelfarm_tracker.scheduler.records import JobRecord, Owner
 from kernelfarm_tracker.store.store import RunRecord, Store
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ TICK_S = 0.5
 LONGEST_STEP_S = 2.0
 # After a restart, how long an attached run waits for its client to come back.
 REATTACH_PATIENCE_S = 3.0
+_NOTE_AFTER_S = 0.05
 ABANDONED = "the command that started it ended"
 
 
@@ -56,6 +57,7 @@ class Engine:
         self._streams: dict[str, Mailbox[Order]] = {}
         self._watchers: dict[str, set[Mailbox[Publish]]] = {}
         self._live_runs: dict[str, RunRecord] = {}
+        self._unnoted: list[tuple[JobRecord, float]] = []
         self._now, self._last_read = 0.0, time.monotonic()
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -85,6 +87,7 @@ class Engine:
             await chores
         finally:
             chores.cancel()
+            self._tell_activity()
 
     def apply(self, event: events.Event) -> None:
         try:
@@ -151,7 +154,7 @@ class Engine:
                     self.journal.changes.put_job(record, is_new)
                     if self._activity and not is_new:
                         submitted = self._live_runs[record.run].submitted
-                        self.journal.then(functools.partial(self._activity.saw, record, submitted))
+                        self.journal.then(functools.partial(self._note, record, submitted))
                 case SaveBuild(key, product):
                     self._cache.add(key, product)
                 case SaveCeiling(ceiling):
@@ -169,6 +172,18 @@ class Engine:
                     # An order is for the stream that is open now: a later one begins with a new account.
                     if stream := self._streams.get(instruction.worker):
                         self.journal.then(functools.partial(stream.put, instruction, self._is_urgent(instruction)))
+
+    def _note(self, record: JobRecord, submitted: float) -> None:
+        """The log and the metrics hear of it a moment later, so that no job waits for them."""
+        if not self._unnoted:
+            asyncio.get_running_loop().call_later(_NOTE_AFTER_S, self._tell_activity)
+        self._unnoted.append((record, submitted))
+
+    def _tell_activity(self) -> None:
+        unnoted, self._unnoted = self._unnoted, []
+        if self._activity:
+            for each in unnoted:
+                self._activity.saw(*each)
 
     def _is_urgent(self, order: Order) -> bool:
         """Only a worker that is draining waits for an acknowledgement."""

@@ -1,6 +1,7 @@
 """Blobs on their way in. What has arrived outlives a broken stream and a restart, so an upload can go on."""
 
 import asyncio
+import ctypes
 import hashlib
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -10,6 +11,9 @@ from grpc import StatusCode
 from kernelfarm.transport.blob_folder import DigestError, checked
 from kernelfarm_tracker.access.refusal import RefusalError
 from kernelfarm_tracker.blob_store import UPLOADS, BlobStore
+
+_sync_file_range, _START_WRITING = ctypes.CDLL(None).sync_file_range, 2
+_sync_file_range.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
 
 
 class Upload:
@@ -54,6 +58,8 @@ class Upload:
                 self._hash = hashlib.file_digest(file, "sha256")
             file.write(data)
             file.flush()
+            if not last:  # starts the writing to disk, so that the last chunk's fsync has little left
+                _sync_file_range(file.fileno(), held, len(data), _START_WRITING)
             self._hash.update(data)
             self._hashed_bytes = held + len(data)
             if last and self._hash.hexdigest() != self._digest:

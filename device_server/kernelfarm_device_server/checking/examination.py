@@ -1,9 +1,10 @@
 """One job's inputs and expected values, and the judging of what its kernel has left."""
 
 import contextlib
+import ctypes
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm_device_server.checking.comparison import Expectation, find_mismatch
 from kernelfarm_device_server.checking.fillings import guard_zone, poison_byte
 from kernelfarm_device_server.exchange import GUARD_BYTES, Layout, describe_overrun
+
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
 
 class Examination:
@@ -56,9 +60,9 @@ class Examination:
     def redraw(self) -> None:
         self._draw_inputs(self._draw + 1)
 
-    def fill(self) -> None:
+    def fill(self, skipped: Container[str] = ()) -> None:
         """Put the present inputs, and poison, in the exchange."""
-        for buffer in self._buffers:
+        for buffer in (each for each in self._buffers if each.name not in skipped):
             self._before[buffer.name].flags.writeable = False
             if buffer.is_initialised:
                 self._payload(buffer)[:] = _bytes_of(self._before[buffer.name])
@@ -74,14 +78,17 @@ class Examination:
         judging = [each for buffer in self._buffers for each in (buffer.expect, buffer.rtol, buffer.atol) if each]
         # An answer from a file belongs to the first inputs, so those can't be replaced.
         fresh = not self._before or all(recipe.kind != RecipeKind.FILE for recipe in judging)
+        unchanged = set[str]()
         for argument in job.arguments:
             if argument.is_buffer and not argument.is_initialised:
                 # Not the poison: an expect that passed that on would be met by a kernel that does nothing.
                 self._before[argument.name] = _zeros(argument)
+            elif argument.name in self._before and argument.init and argument.init.kind == RecipeKind.FILE:
+                unchanged.update([argument.name] * (argument.role == Role.IN))  # as the last check has shown
             elif fresh and argument.role != Role.LOCAL:
                 with _blaming(argument, "init"):
                     self._before[argument.name] = self._maker.initial(argument, number)
-        self.fill()
+        self.fill(unchanged)
         if fresh:
             self._expectations.clear()
             for buffer in self._buffers:
@@ -174,6 +181,9 @@ def _bytes_of(array: Array) -> Array:
 
 
 def _differences(found: Array, wanted: Array) -> Array:
-    if found.size <= GUARD_BYTES and found.tobytes() == wanted.tobytes():  # the usual case, and much quicker
-        return found[:0]
-    return np.flatnonzero(found != wanted)
+    """Both are contiguous bytes. That they are equal is the usual case, and is quick to see."""
+    if found.size <= GUARD_BYTES:
+        is_equal = found.tobytes() == wanted.tobytes()
+    else:
+        is_equal = found.size == wanted.size and not _memcmp(found.ctypes.data, wanted.ctypes.data, found.size)
+    return found[:0] if is_equal else np.flatnonzero(found != wanted)

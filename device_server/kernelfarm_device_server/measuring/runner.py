@@ -10,6 +10,7 @@ from kernelfarm.model.device import Device
 from kernelfarm.model.job import Job
 from kernelfarm.model.tasks import Entry, JobTask, Outcome
 from kernelfarm.transport import wire
+from kernelfarm.worker.child_side import has_children
 from kernelfarm_device_server.exchange import Exchange, GuardedSpan, Layout
 from kernelfarm_device_server.measuring.group_run import GroupRun
 from kernelfarm_device_server.measuring.resident import OpenDevice, Resident
@@ -69,7 +70,7 @@ class Runner:
         return [wire.to_bytes(outcome).hex() for outcome in outcomes], group.declined, group.reusable
 
     def _release(self) -> bool:
-        return self._session.release() and _process_settings() == self._settings
+        return self._session.release() and _process_settings() == self._settings and not has_children()
 
 
 def _process_settings() -> tuple[object, ...]:

@@ -42,10 +42,16 @@ def _final(search: Search, leaders: list[Result], rules: Rules) -> Job:
     return dataclasses.replace(paired_job(second[0], first, rules), placement=first.placement)
 
 
+def _culprit(leaders: list[Result], result: Result) -> Result | None:
+    """A process that dies with both kernels in it blames neither."""
+    if len(leaders) == 1 or result.message.startswith(blame_side("", is_baseline=False)):
+        return leaders[0]
+    return leaders[1] if result.message.startswith(blame_side("", is_baseline=True)) else None
+
+
 def _settle(search: Search, leaders: list[Result], result: Result) -> bool:
     tuning = search.tuning
-    if not (result.ok or result.status in UNINFORMATIVE):
-        culprit = leaders[-1] if result.message.startswith(blame_side("", is_baseline=True)) else leaders[0]
+    if not (result.ok or result.status in UNINFORMATIVE) and (culprit := _culprit(leaders, result)):
         message = f"it passed once, and then failed its confirmation. {result.message}"
         failed = dataclasses.replace(culprit, status=result.status, message=message, timing=None)
         tuning.trials[tuning.trials.index(culprit)] = failed

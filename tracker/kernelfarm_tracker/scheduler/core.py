@@ -11,7 +11,7 @@ from kernelfarm.model.tasks import DEVICE_SERVER, Outcome, WorkerInfo
 from kernelfarm_tracker.scheduler import comparing, events
 from kernelfarm_tracker.scheduler.builds import BuildTable
 from kernelfarm_tracker.scheduler.ceilings import Ceilings
-from kernelfarm_tracker.scheduler.instructions import Acknowledge, Dismiss, Instruction, Stop, Welcome
+from kernelfarm_tracker.scheduler.instructions import Acknowledge, Dismiss, Instruction, Recall, Stop, Welcome
 from kernelfarm_tracker.scheduler.jobs import MAX_ATTEMPTS, JobState, JobTable
 from kernelfarm_tracker.scheduler.leases import LeaseTable
 from kernelfarm_tracker.scheduler.pipeline import Pipeline
@@ -157,6 +157,10 @@ class Scheduler:
         for fence in worker.phases.keys() - held:  # the order was lost with a stream
             self._end_task(fence, Outcome(status=Status.LOST), counts=False)
         self._out.extend(Stop(worker.instance, fence) for fence in sorted(held) if not self._is_wanted(worker, fence))
+        recalled = (
+            fence for fence in worker.phases if fence in self.leases.leases and self.leases.leases[fence].recalled
+        )
+        self._out.extend(Recall(worker.instance, fence) for fence in recalled)
 
     def _is_wanted(self, worker: Worker, fence: int) -> bool:
         if fence not in worker.phases:

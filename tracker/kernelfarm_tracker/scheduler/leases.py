@@ -63,9 +63,7 @@ class LeaseTable:
         state.stage, self._may_have_work = Stage.QUEUED, True
         if line := self.lines.add(state, self._now()):
             own = state.run, Pool.wanted_by(state)
-            self._recall(
-                lambda each: (each.first.state.run, each.pool) != own and not line.units.isdisjoint(each.units)
-            )
+            self._recall(lambda each: (each.first.state.run, each.pool) != own and self._competes(line, each))
             paced = (self.holders.get(units[0]) for units in self._jobs.runs[state.run].paces)
             self._hungry.update(dict.fromkeys(filter(None, paced)))
 
@@ -172,13 +170,19 @@ class LeaseTable:
         if (
             room
             and tenure.slot in line.slots_on(tenure.units)
-            and all(each.units.isdisjoint(tenure.units) for each in rivals)
+            and not any(self._competes(each, tenure) for each in rivals)
         ):
             # What is left is shared out, or the first devices to ask would get all the end of a sweep.
             for _ in range(min(room, -(-len(party.jobs) // len(line.slots)))):
                 if party.jobs[0].attempts:
                     break
                 self._grant(self.lines.take(party, self._now()), tenure.slot)
+
+    def _competes(self, line: Line, tenure: Tenure) -> bool:
+        """For its device, or for its place in its user's quota."""
+        user = tenure.first.state.owner.user
+        is_users = (party.jobs[0].owner.user == user for party in line.parties.values())
+        return not line.units.isdisjoint(tenure.units) or (self.full_quota(user) is not None and any(is_users))
 
     def _recall(self, is_in_the_way: Callable[[Tenure], bool]) -> None:
         for tenure in [each for each in self._crowded if is_in_the_way(each)]:

@@ -1,5 +1,6 @@
 """Which back end and model a job binds to."""
 
+import itertools
 from collections.abc import Sequence
 
 from kernelfarm.model.device import Device
@@ -19,7 +20,13 @@ def candidates(registry: Registry, state: JobState) -> list[Slot]:
 
 
 def best_offer(registry: Registry, state: JobState) -> Offer | None:
-    return next((slot.offer for slot in candidates(registry, state) if slot.worker.connected), None)
+    """A server that is draining may never take the job, so it counts only if there is no other."""
+    slots = candidates(registry, state)
+    accepting, connected = (
+        (each for each in slots if each.worker.accepts),
+        (each for each in slots if each.worker.connected),
+    )
+    return next((slot.offer for slot in itertools.chain(accepting, connected)), None)
 
 
 def choose(registry: Registry, state: JobState) -> list[Binding]:

@@ -68,7 +68,9 @@ def pending(scheduler: Scheduler, limit: int, run: str | None = None, places: Pl
     every = scheduler.jobs.runs
     runs = every.values() if run is None else [every[run]] if run in every else []
     leased = (lease.state for lease in scheduler.leases.leases.values())
-    running = [state for state in leased if state.stage and run in (None, state.run)][:limit]
+    # On a large farm, the running ones must not crowd out all that wait.
+    running = [state for state in leased if state.stage and run in (None, state.run)]
+    running = running[: max(limit - (sum(len(each.unfinished) for each in runs) - len(running)), (limit + 1) // 2)]
     unstarted = ((state for state in each.unfinished.values() if state.stage != Stage.RUNNING) for each in runs)
     waiting = list(itertools.islice(in_turn(unstarted), limit - len(running)))
     place_of = (places or Places(scheduler, FURTHEST_PLACE)).of

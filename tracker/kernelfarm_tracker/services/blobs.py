@@ -16,6 +16,7 @@ from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.uploads import Uploads
 
 _SEND_AGAIN = "Run the benchmark again to send or make it anew."
+_SMALL_BYTES = 256 << 10
 
 
 @contextlib.contextmanager
@@ -48,6 +49,9 @@ class BlobService(blobs_pb2_grpc.BlobsServicer):
         return blobs_pb2.UploadResponse()
 
     async def _receive(self, first: blobs_pb2.Chunk, rest: AsyncIterator[blobs_pb2.Chunk]) -> None:
+        if first.last and not first.offset and len(data := first.data) <= _SMALL_BYTES:
+            await self._blobs.add(first.digest, data)  # there is nothing to resume
+            return
         upload, offset = self._uploads.of(CALLER.get().token.name, first.digest), first.offset
         if first.digest not in self._blobs:
             self._blobs.make_room(max(first.size - offset, 0), first.size)

@@ -1,12 +1,14 @@
 """The Farm service."""
 
 import asyncio
+import contextlib
 import dataclasses
 import hashlib
 import re
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 from grpc import StatusCode
 
@@ -43,6 +45,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
         self._engine, self._admission = engine, admission
         self._wait_for_workers = wait_for_workers
         self._places_expire = 0.0
+        self._submitting = WeakValueDictionary[str, asyncio.Lock]()
 
     async def Submit(self, request: farm_pb2.SubmitRequest, context: Any) -> AsyncIterator[farm_pb2.RunUpdate]:
         engine, run, caller = self._engine, request.run, CALLER.get()
@@ -50,22 +53,18 @@ class FarmService(farm_pb2_grpc.FarmServicer):
             raise RefusalError(StatusCode.INVALID_ARGUMENT, "a run needs jobs, and an id of 1 to 64 letters and digits")
         if wire.has_unknown_fields(request):
             raise RefusalError(StatusCode.FAILED_PRECONDITION, tracker_is_older(caller.release))
-        jobs = []
-        if not (known := await engine.find_run(run)):  # a repeat is never refused for a limit that it passed once
-            self._admission.check_run(caller, len(request.jobs), request.priority)
-            jobs = await self._read_jobs(request)
-            await self._store_blobs(request, jobs)
-            self._admission.check_jobs(jobs)
-            known = await engine.find_run(run)  # it may have come in the meantime, on another stream
-        fingerprint = _fingerprint(request)
-        if known and (known.fingerprint, known.user) != (fingerprint, caller.token.name):
-            raise RefusalError(StatusCode.ALREADY_EXISTS, f"there is already a run {run}, of other jobs")
-        with engine.watching(run) as news:
-            if not known:
-                self._admission.check_run(caller, len(jobs), request.priority)  # as may other runs
-                title = ", ".join(dict.fromkeys(job.name for job in jobs))[:200]
-                origin = caller.token.name, request.priority, _read_context(request)
-                engine.submit(RunRecord(run, title, time.time(), request.attached, fingerprint, *origin), jobs)
+        with contextlib.ExitStack() as held:
+            # A repeat, on another stream, waits until this has been stored or refused.
+            async with self._submitting.setdefault(run, asyncio.Lock()):
+                known, fingerprint = await engine.find_run(run), _fingerprint(request)
+                if known and (known.fingerprint, known.user) != (fingerprint, caller.token.name):
+                    raise RefusalError(StatusCode.ALREADY_EXISTS, f"there is already a run {run}, of other jobs")
+                jobs = [] if known else await self._admit(request)  # a repeat has passed the limits once
+                news = held.enter_context(engine.watching(run))
+                if not known:
+                    title = ", ".join(dict.fromkeys(job.name for job in jobs))[:200]
+                    origin = caller.token.name, request.priority, _read_context(request)
+                    engine.submit(RunRecord(run, title, time.time(), request.attached, fingerprint, *origin), jobs)
             await engine.journal.durable()
             total, stored = await self._stored(run) if known else (len(jobs), [])
             async for update in self._follow(run, total, stored, news):
@@ -126,6 +125,15 @@ class FarmService(farm_pb2_grpc.FarmServicer):
             )
         )
         return status
+
+    async def _admit(self, request: farm_pb2.SubmitRequest) -> list[Job]:
+        caller = CALLER.get()
+        self._admission.check_run(caller, len(request.jobs), request.priority)
+        jobs = await self._read_jobs(request)
+        await self._store_blobs(request, jobs)
+        self._admission.check_jobs(jobs)
+        self._admission.check_run(caller, len(jobs), request.priority)  # other runs may have come in the meantime
+        return jobs
 
     async def _read_jobs(self, request: farm_pb2.SubmitRequest) -> list[Job]:
         jobs = []
