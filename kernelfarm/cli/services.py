@@ -49,7 +49,7 @@ _WORKER_OPTIONS = {
     "allow_read": _option(list[str], "PATH", "Let users' code read this too. Repeatable."),
     "allow_write": _option(list[str], "PATH", "Let all users' code write here. Repeatable."),
     "allow_env": _option(list[str], "NAME", "Pass this variable on to users' code too. Repeatable."),
-    "memory_limit": _option(str, "BYTES", "For one kernel, compiler or reference. Default: 80% of the host's."),
+    "memory_limit": _option(str, "BYTES", "For one kernel, compiler or reference. Default: 80% of what it has."),
     "process_limit": _option(str, "N", "Its processes and threads. Default: 512, or 8 for each core."),
     "output_limit": _option(str, "BYTES", "What it may print. Default: 256MiB."),
 }

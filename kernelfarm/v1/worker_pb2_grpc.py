@@ -55,7 +55,8 @@ class WorkersServicer(object):
     def Work(self, request_iterator, context):
         """The first report carries `hello`, and the first orders carry `name`. The worker then reports
         at least every 3 seconds, and opens a new stream whenever this one breaks.
-        INVALID_ARGUMENT: the first report has no well-formed hello.
+        INVALID_ARGUMENT: the first report has no well-formed hello, or the name of a model, a driver
+        or a compiler has over 600 bytes.
         PERMISSION_DENIED: the token's role isn't the worker's; or a builder has devices; or a device
         server has a toolchain that is not a driver's.
         ABORTED: the worker was silent for too long, or opened another stream.

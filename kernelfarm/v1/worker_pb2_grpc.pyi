@@ -40,7 +40,8 @@ class WorkersStub:
     Work: _grpc.StreamStreamMultiCallable[_worker_pb2.Report, _worker_pb2.Orders]
     """The first report carries `hello`, and the first orders carry `name`. The worker then reports
     at least every 3 seconds, and opens a new stream whenever this one breaks.
-      INVALID_ARGUMENT: the first report has no well-formed hello.
+      INVALID_ARGUMENT: the first report has no well-formed hello, or the name of a model, a driver
+        or a compiler has over 600 bytes.
       PERMISSION_DENIED: the token's role isn't the worker's; or a builder has devices; or a device
         server has a toolchain that is not a driver's.
       ABORTED: the worker was silent for too long, or opened another stream.
@@ -58,7 +59,8 @@ class WorkersAsyncStub(WorkersStub):
     Work: _aio.StreamStreamMultiCallable[_worker_pb2.Report, _worker_pb2.Orders]  # type: ignore[assignment]
     """The first report carries `hello`, and the first orders carry `name`. The worker then reports
     at least every 3 seconds, and opens a new stream whenever this one breaks.
-      INVALID_ARGUMENT: the first report has no well-formed hello.
+      INVALID_ARGUMENT: the first report has no well-formed hello, or the name of a model, a driver
+        or a compiler has over 600 bytes.
       PERMISSION_DENIED: the token's role isn't the worker's; or a builder has devices; or a device
         server has a toolchain that is not a driver's.
       ABORTED: the worker was silent for too long, or opened another stream.
@@ -79,7 +81,8 @@ class WorkersServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_worker_pb2.Orders], _abc.AsyncIterator[_worker_pb2.Orders]]:
         """The first report carries `hello`, and the first orders carry `name`. The worker then reports
         at least every 3 seconds, and opens a new stream whenever this one breaks.
-          INVALID_ARGUMENT: the first report has no well-formed hello.
+          INVALID_ARGUMENT: the first report has no well-formed hello, or the name of a model, a driver
+            or a compiler has over 600 bytes.
           PERMISSION_DENIED: the token's role isn't the worker's; or a builder has devices; or a device
             server has a toolchain that is not a driver's.
           ABORTED: the worker was silent for too long, or opened another stream.

@@ -226,10 +226,13 @@ class Store:
         rows = self._read(query.order_by(jobs.c.position, jobs.c.copy))
         return len(rows), [row.result for row in rows if row.status]
 
-    def timed_results(self, run: str, benchmark: str) -> list[bytes]:
-        chosen = jobs.c.run == run, jobs.c.name == name_key(benchmark), jobs.c.status == Status.OK.value
-        query = sa.select(jobs.c.result).where(*chosen).order_by(jobs.c.position, jobs.c.copy)
-        return [row.result for row in self._read(query)]
+    def results_after(self, run: str, benchmark: str | None, after: tuple[int, int], most: int) -> Sequence[Any]:
+        """Return the position, copy and serialised result of the next jobs that have ended."""
+        order = jobs.c.position, jobs.c.copy
+        query = sa.select(*order, jobs.c.result).where(jobs.c.run == run, jobs.c.status.is_not(None))
+        if benchmark is not None:
+            query = query.where(jobs.c.name == name_key(benchmark))
+        return self._read(query.where(sa.tuple_(*order) > after).order_by(*order).limit(most))
 
     def submitted_jobs(self, run: str) -> list[bytes]:
         query = sa.select(jobs.c.job).where(jobs.c.run == run, jobs.c.copy == 0).order_by(jobs.c.position)
