@@ -51,8 +51,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--servers", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=100_000)
-    parser.add_argument("--dispatches", type=int, default=5000, help="to time at each length of the queue")
-    parser.add_argument("--idle", type=float, default=20, help="seconds to watch it idle")
+    parser.add_argument("--dispatches", type=int, default=3000, help="to time at each length of the queue")
+    parser.add_argument("--idle", type=float, default=8, help="seconds to watch it idle")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         services = stack.enter_context(Services(Path(folder), secure=True))
