@@ -5,6 +5,7 @@ python3 bootstrap.py python benchmarks/scale.py
 
 import argparse
 import contextlib
+import math
 import tempfile
 import time
 from collections.abc import Callable
@@ -40,7 +41,7 @@ def share_of_a_core(process: psutil.Process, seconds: float) -> float:
 
 def fill(farms: list[kf.Farm], jobs: int) -> float:
     """Return how many a second were planned, sent, stored and verified."""
-    start, each = time.monotonic(), jobs // (len(farms) * RUNS_EACH)
+    start, each = time.monotonic(), math.ceil(jobs / (len(farms) * RUNS_EACH))
     for farm in farms * RUNS_EACH:
         farm.submit(tiny_benchmark(), sizes={"copy": range(each)}, samples=1, warmup=1)
     wait_until(lambda: all(job.stage in ("queued", "running") for job in farms[0].status(jobs=100).pending))

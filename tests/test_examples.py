@@ -48,6 +48,19 @@ def test_the_overhead_benchmark_runs():
     assert len(re.findall(r"\d x the relay", out)) == 3
 
 
+@pytest.mark.parametrize(
+    ("command", "last_words"),
+    [
+        ("scale.py --servers=5 --jobs=400 --dispatches=30 --idle=0.1", "cost with the long queue"),
+        pytest.param("peers.py --rounds=1 --only=link --only=native", "A bare loop", marks=pytest.mark.needs("cc", "opencl")),
+    ],
+)
+def test_a_benchmark_runs_in_small(command, last_words):
+    script, *options = command.split()
+    done = subprocess.run([sys.executable, ROOT / "benchmarks" / script, *options], capture_output=True, text=True)
+    assert (done.returncode, last_words in done.stdout) == (0, True), done.stderr
+
+
 def test_a_short_soak_loses_nothing():
     command = [sys.executable, ROOT / "benchmarks/soak.py", "--jobs=400", "--kill-every=1"]
     done = subprocess.run(command, capture_output=True, text=True)

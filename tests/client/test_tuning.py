@@ -1,7 +1,10 @@
+import importlib.util
 import json
 import math
 import signal
+from pathlib import Path
 
+import jsonschema
 import pytest
 
 import kernelfarm as kf
@@ -67,6 +70,8 @@ def test_bad_configurations_are_results_and_the_winner_is_confirmed(farm):
         {"US": 6000, "FACTOR": 2},
     ]
     assert (tuning.confirmed, tuning.comparison.verdict, tuning.stop, tuning.space) == (True, "faster", "exhausted", 12)
+    schemas = Path(importlib.util.find_spec("kernel_tuner").origin).with_name("schema")
+    jsonschema.validate(tuning.to_t4(), json.loads((schemas / "T4/1.0.0/results-schema.json").read_text()))
     t4 = tuning.to_t4()["results"]
     assert {(each["invalidity"], each["correctness"]) for each in t4} == {
         ("correct", 1),

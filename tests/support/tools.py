@@ -34,6 +34,7 @@ _PROGRAMS = {
     "compose": ("docker-compose", "conda-forge's docker-compose"),
     "git": ("git", "git"),
     "helm": ("helm", "conda-forge's kubernetes-helm"),
+    "jq": ("jq", "jq"),
     "kubernetes": ("kube-apiserver kubectl etcd", "conda-forge's kubernetes-server, kubernetes-client and etcd"),
     "openssl": ("openssl", "openssl"),
     "postgresql": ("initdb postgres", "conda-forge's postgresql"),
