@@ -52,7 +52,9 @@ def test_the_overhead_benchmark_runs():
     ("command", "last_words"),
     [
         ("scale.py --servers=5 --jobs=400 --dispatches=30 --idle=0.1", "cost with the long queue"),
-        pytest.param("peers.py --rounds=1 --only=link --only=native", "A bare loop", marks=pytest.mark.needs("cc", "opencl")),
+        pytest.param(
+            "peers.py --rounds=1 --only=link --only=native", "A bare loop", marks=pytest.mark.needs("cc", "opencl")
+        ),
     ],
 )
 def test_a_benchmark_runs_in_small(command, last_words):

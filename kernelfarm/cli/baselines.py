@@ -82,43 +82,18 @@ def _keep(
     benches: list[str] | None,
     change: str,
     *,
-    on: opt.On = None,
-    sizes: opt.Sizes = None,
-    defines: opt.Defines = None,
-    samples: opt.Samples = None,
-    warmup: opt.Warmup = None,
-    cache: opt.Cache = None,
-    timeout: opt.Timeout = None,
-    build_timeout: opt.BuildTimeout = None,
-    wait_for_device: opt.WaitForDevice = None,
-    seed: opt.Seed = None,
-    priority: opt.Priority = 0,
-    labels: opt.Labels = None,
     tracker: opt.Tracker = None,
     ca: opt.Ca = None,
     as_json: opt.Json = False,
+    **options: Any,
 ) -> None:
     from kernelfarm.client.baselines import BaselineError
     from kernelfarm.model.records import BaselineChange
 
-    chosen, view = opt.read_choices(sizes, defines, labels), View(as_json)
+    chosen, view = opt.read(**options), View(as_json)
     with open_farm(tracker, ca) as farm:
         with users_prints_on_stderr():
-            pending = farm.baselines.begin(
-                name,
-                benches,
-                BaselineChange(change),
-                on=on,
-                samples=samples,
-                warmup=warmup,
-                cache=cache,
-                timeout=timeout,
-                build_timeout=build_timeout,
-                wait_for_device=wait_for_device,
-                seed=seed,
-                priority=priority,
-                **chosen,
-            )
+            pending = farm.baselines.begin(name, benches, BaselineChange(change), **chosen)
         follow_or_cancel(pending.run, view)
         try:
             saved = pending.keep()
@@ -136,6 +111,7 @@ def _keep(
     print(f"The baseline '{name}' has {', on '.join(contents)}.")
 
 
-opt.pass_on_options(_keep, save, update)
+for _keeping in (save, update):
+    opt.taking(*opt.PLANNING, *opt.TIMING, *opt.keywords_of(_keep))(_keeping)
 for _command in (save, update, list_, delete):
     baseline.command(_command.__name__.rstrip("_"))(_command)

@@ -18,7 +18,6 @@ Budget = Annotated[
     Option(metavar="SECONDS", help="For each comparison's replicates. Default: 20, or more for slow kernels."),
 ]
 FailOn = Annotated[str, Option(metavar="slower|inconclusive", help="The mildest verdict that exits 1.")]
-ReplicateSamples = Annotated[int | None, Option(metavar="N", help="Of each side, in each replicate.")]
 
 
 def compare(
@@ -42,50 +41,25 @@ def regress(
 def _judge(
     method: str,
     *sides: object,
-    on: opt.On = None,
     margin: Margin = None,
     budget: Budget = None,
     alpha: Alpha = DEFAULT_ALPHA,
     fail_on: FailOn = "slower",
-    sizes: opt.Sizes = None,
-    defines: opt.Defines = None,
-    samples: ReplicateSamples = None,
-    warmup: opt.Warmup = None,
-    cache: opt.Cache = None,
-    timeout: opt.Timeout = None,
-    build_timeout: opt.BuildTimeout = None,
-    wait_for_device: opt.WaitForDevice = None,
-    seed: opt.Seed = None,
-    priority: opt.Priority = 0,
-    labels: opt.Labels = None,
     detach: opt.Detach = False,
     tracker: opt.Tracker = None,
     ca: opt.Ca = None,
     as_json: opt.Json = False,
+    **options: Any,
 ) -> None:
     from kernelfarm.client.outcomes import failing_verdicts
 
     failing_verdicts(fail_on)
-    chosen = opt.read_choices(sizes, defines, labels)
+    chosen = opt.read(**options)
     with open_farm(tracker, ca, detach) as farm:
         with users_prints_on_stderr():
-            started = getattr(farm, method)(
-                *sides,
-                on=on,
-                margin=margin,
-                budget=budget,
-                alpha=alpha,
-                samples=samples,
-                warmup=warmup,
-                cache=cache,
-                timeout=timeout,
-                build_timeout=build_timeout,
-                wait_for_device=wait_for_device,
-                seed=seed,
-                priority=priority,
-                **chosen,
-            )
+            started = getattr(farm, method)(*sides, margin=margin, budget=budget, alpha=alpha, **chosen)
         conclude(started, View(as_json, fail_on=fail_on), detach)
 
 
-opt.pass_on_options(_judge, compare, regress)
+for _command in (compare, regress):
+    opt.taking(*opt.keywords_of(_judge), *opt.PLANNING, *opt.TIMING)(_command)

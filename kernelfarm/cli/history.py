@@ -34,7 +34,7 @@ def history(
     """Show a benchmark's timings by device, and mark the steps in them."""
     from kernelfarm.model.selector import Selector
 
-    chosen, selectors = opt.read_choices(sizes, None, labels), [Selector.parse(each) for each in on or [""]]
+    chosen, selectors = opt.read(sizes=sizes, labels=labels), [Selector.parse(each) for each in on or [""]]
     name = _benchmark_named(name)
     with open_farm(tracker, ca) as farm:
         found = farm.history(name, runs=runs, branch=branch, labels=chosen["labels"])

@@ -5,11 +5,13 @@ import inspect
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
 from kernelfarm.model.errors import UsageError
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 Benches = Annotated[
     list[str], Argument(metavar="BENCH...", help="A manifest, a folder of them, op:NAME or suite:NAME.")
@@ -50,31 +52,55 @@ WaitForDevice = Annotated[
 ]
 Save = Annotated[Path | None, Option(metavar="DIR", help="Write each job's inputs and outputs to DIR/JOB.npz.")]
 Layers = Annotated[bool, Option("--layers", help="Show the time of every layer or launch, however many there are.")]
-Seed = Annotated[int | None, Option(metavar="N", help="For random inputs. Default: 0.")]
+Seed = Annotated[int | None, Option(metavar="N", help="For random inputs, and for a search. Default: 0.")]
 Labels = Annotated[list[str] | None, Option("--label", metavar="K=V", help="Record this with the run. Repeatable.")]
 Detach = Annotated[bool, Option("--detach", help="Return once the run is stored.")]
 
 
-def pass_on_options(shared: Callable[..., None], *commands: Callable[..., None]) -> None:
-    """Give each command, in place of its **options, the keyword-only ones of the function that it calls."""
-    common = [each for each in inspect.signature(shared).parameters.values() if each.kind == each.KEYWORD_ONLY]
-    for command in commands:
-        parameters = [*list(inspect.signature(command).parameters.values())[:-1], *common]
+def _keyword(name: str, annotation: object, default: object = None) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def keywords_of(function: Callable[..., object]) -> list[inspect.Parameter]:
+    return [each for each in inspect.signature(function).parameters.values() if each.kind == each.KEYWORD_ONLY]
+
+
+# The options of every command that times jobs, and of those that also plan them. The API has the same names.
+TIMING = (
+    _keyword("on", On),
+    _keyword("samples", Samples),
+    _keyword("warmup", Warmup),
+    _keyword("cache", Cache),
+    _keyword("timeout", Timeout),
+    _keyword("build_timeout", BuildTimeout),
+    _keyword("wait_for_device", WaitForDevice),
+    _keyword("priority", Priority, 0),
+    _keyword("labels", Labels),
+)
+PLANNING = (_keyword("sizes", Sizes), _keyword("defines", Defines), _keyword("seed", Seed))
+
+
+def taking(*shared: inspect.Parameter) -> Callable[[Command], Command]:
+    """Give a command these in place of its **options."""
+
+    def decorate(command: Command) -> Command:
+        parameters = [*list(inspect.signature(command).parameters.values())[:-1], *shared]
         # Typer reads a command's options from these two.
         vars(command)["__signature__"] = inspect.Signature(parameters)
         command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return decorate
 
 
-def read_sweep(sizes: list[str] | None, defines: list[str] | None) -> dict[str, Any]:
-    return {"sizes": read_lists("-s", sizes, "n=1,2"), "defines": read_lists("-D", defines, "BLOCK=32,64")}
-
-
-def read_labels(labels: list[str] | None) -> dict[str, str]:
-    return dict(split_assignment("--label", text, "nightly=yes") for text in labels or ())
-
-
-def read_choices(sizes: list[str] | None, defines: list[str] | None, labels: list[str] | None) -> dict[str, Any]:
-    return {**read_sweep(sizes, defines), "labels": read_labels(labels)}
+def read(**options: Any) -> dict[str, Any]:
+    """Return them as the API takes them."""
+    readers: dict[str, Callable[[Any], object]] = {
+        "sizes": lambda given: read_lists("-s", given, "n=1,2"),
+        "defines": lambda given: read_lists("-D", given, "BLOCK=32,64"),
+        "labels": lambda given: dict(split_assignment("--label", text, "nightly=yes") for text in given or ()),
+    }
+    return {name: readers[name](value) if name in readers else value for name, value in options.items()}
 
 
 def split_assignment(option: str, text: str, example: str) -> tuple[str, str]:

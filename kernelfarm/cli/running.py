@@ -1,7 +1,7 @@
 """The commands that start, follow and end runs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,49 +9,25 @@ from kernelfarm.cli import options as opt
 from kernelfarm.cli.following import View, conclude, open_farm, print_json, report, users_prints_on_stderr
 
 
+@opt.taking(*opt.PLANNING, *opt.TIMING)
 def run(
     benches: opt.Benches,
-    on: opt.On = None,
-    sizes: opt.Sizes = None,
-    defines: opt.Defines = None,
-    samples: opt.Samples = None,
-    warmup: opt.Warmup = None,
-    cache: opt.Cache = None,
-    timeout: opt.Timeout = None,
-    build_timeout: opt.BuildTimeout = None,
-    wait_for_device: opt.WaitForDevice = None,
-    seed: opt.Seed = None,
     sanitize: Annotated[
         bool, typer.Option("--sanitize", help="Run OpenCL kernels under Oclgrind, to find bad accesses and races.")
     ] = False,
-    priority: opt.Priority = 0,
-    labels: opt.Labels = None,
     save: opt.Save = None,
     layers: opt.Layers = False,
     detach: opt.Detach = False,
     tracker: opt.Tracker = None,
     ca: opt.Ca = None,
     as_json: opt.Json = False,
+    **options: Any,
 ) -> None:
     """Build, check and time benchmarks."""
-    overrides = opt.read_choices(sizes, defines, labels)
+    overrides = opt.read(**options)
     with open_farm(tracker, ca, detach) as farm:
         with users_prints_on_stderr():
-            started = farm.submit(
-                benches,
-                on=on,
-                samples=samples,
-                warmup=warmup,
-                cache=cache,
-                timeout=timeout,
-                build_timeout=build_timeout,
-                wait_for_device=wait_for_device,
-                seed=seed,
-                sanitize=sanitize,
-                priority=priority,
-                save=save,
-                **overrides,
-            )
+            started = farm.submit(benches, sanitize=sanitize, save=save, **overrides)
         conclude(started, View(as_json, layers), detach)
 
 
@@ -72,7 +48,7 @@ def build(
     as_json: opt.Json = False,
 ) -> None:
     """Compile and verify benchmarks, and run nothing."""
-    overrides = opt.read_sweep(sizes, defines)
+    overrides = opt.read(sizes=sizes, defines=defines)
     with open_farm(tracker, ca) as farm:
         with users_prints_on_stderr():
             started = farm.submit_build(benches, target, on=on, build_timeout=build_timeout, output=output, **overrides)
@@ -100,39 +76,20 @@ def show(
         report(found, View(as_json, layers))
 
 
+@opt.taking(*opt.TIMING)
 def rerun(
     run_id: opt.RunId,
-    on: opt.On = None,
-    samples: opt.Samples = None,
-    warmup: opt.Warmup = None,
-    cache: opt.Cache = None,
-    timeout: opt.Timeout = None,
-    build_timeout: opt.BuildTimeout = None,
-    wait_for_device: opt.WaitForDevice = None,
-    priority: opt.Priority = 0,
-    labels: opt.Labels = None,
     save: opt.Save = None,
     layers: opt.Layers = False,
     detach: opt.Detach = False,
     tracker: opt.Tracker = None,
     ca: opt.Ca = None,
     as_json: opt.Json = False,
+    **options: Any,
 ) -> None:
     """Measure an earlier run's jobs again, with their sources as they were then."""
     with open_farm(tracker, ca, detach) as farm:
-        started = farm.rerun(
-            run_id,
-            on=on,
-            samples=samples,
-            warmup=warmup,
-            cache=cache,
-            timeout=timeout,
-            build_timeout=build_timeout,
-            wait_for_device=wait_for_device,
-            priority=priority,
-            labels=opt.read_labels(labels),
-            save=save,
-        )
+        started = farm.rerun(run_id, save=save, **opt.read(**options))
         conclude(started, View(as_json, layers), detach)
 
 

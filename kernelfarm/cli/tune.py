@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -20,11 +20,9 @@ if TYPE_CHECKING:
     from kernelfarm.client.tuning.outcome import Tuning
 
 
+@opt.taking(*opt.PLANNING, *opt.TIMING)
 def tune(
     bench: Annotated[str, Argument(metavar="BENCH", help="A manifest, or op:NAME.")],
-    on: opt.On = None,
-    sizes: opt.Sizes = None,
-    defines: opt.Defines = None,
     strategy: Annotated[
         str | None,
         Option(metavar="exhaustive|random|optuna", help="Default: exhaustive, or random with --trials or --budget."),
@@ -40,41 +38,24 @@ def tune(
         Path | None, Option("--t4", metavar="FILE", help="Write the trials in Kernel Tuner's format.")
     ] = None,
     top: Annotated[int, Option(min=1, metavar="N", help="How many configurations to list.")] = 5,
-    samples: opt.Samples = None,
-    warmup: opt.Warmup = None,
-    cache: opt.Cache = None,
-    timeout: opt.Timeout = None,
-    build_timeout: opt.BuildTimeout = None,
-    wait_for_device: opt.WaitForDevice = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For the search and for random inputs. Default: 0.")] = None,
-    priority: opt.Priority = 0,
-    labels: opt.Labels = None,
     tracker: opt.Tracker = None,
     ca: opt.Ca = None,
     as_json: opt.Json = False,
+    **options: Any,
 ) -> None:
     """Search a benchmark's defines for the quickest configuration on each device."""
-    chosen = opt.read_choices(sizes, defines, labels)
+    chosen = opt.read(**options)
     if t4 and (t4.is_dir() or not t4.parent.is_dir()):
         raise UsageError(f"--t4 must name a file in a folder that exists, unlike {t4}.")
     with open_farm(tracker, ca) as farm, users_prints_on_stderr(), _progress() as on_trial:
         try:
             tunings = farm.tune(
                 bench,
-                on=on,
                 strategy=strategy,
                 trials=trials,
                 budget=budget,
                 resume=resume,
                 margin=margin,
-                samples=samples,
-                warmup=warmup,
-                cache=cache,
-                timeout=timeout,
-                build_timeout=build_timeout,
-                wait_for_device=wait_for_device,
-                seed=seed,
-                priority=priority,
                 on_trial=on_trial,
                 **chosen,
             )
