@@ -57,7 +57,8 @@ def _measure(farm: "Farm", bench: Path, device: "Device", budget_s: float) -> No
         (trial,) = farm.run(bench, on=device, sizes={"n": size}, samples=5, warmup=1)
         if not trial.timing:
             return Noise(device.id, device.name, problem=f"{trial.status}: {trial.message}")
-        if trial.timing.median_s >= _AIM_S / 2 or size >= _LARGEST_SIZE:
+        # By the quickest sample, since a busy moment makes a kernel seem longer than it is.
+        if min(trial.timing.samples_s) >= _AIM_S / 2 or size >= _LARGEST_SIZE:
             break
         size *= 4
     (itself,) = farm.compare(bench, bench, on=device, sizes={"n": size}, margin=0, budget=budget_s)

@@ -48,7 +48,8 @@ def time_axis(low: float, high: float, least_span: float) -> tuple[Axis, list[Ti
     axis = Axis(max(low - room, 0.0), high + room)
     rough = (axis.high - axis.low) / 4.5
     unit = 10 ** math.floor(math.log10(rough))
-    step = next(unit * each for each in (1, 2, 5, 10) if unit * each >= rough)
+    # No step is over twice the one before it, so at least two ticks fall inside.
+    step = next(unit * each for each in (1, 2, 2.5, 5, 10) if unit * each >= rough)
     multiples = range(math.ceil(axis.low / step), math.floor(axis.high / step) + 1)
     return axis, axis.ticks((step * each for each in multiples), _time_label)
 

@@ -2,7 +2,7 @@ import dataclasses
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kernelfarm.reports import charts
@@ -14,6 +14,7 @@ UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
 @given(seconds, st.floats(1, 1.1) | st.floats(1, 1e6))
+@example(3355.0, 1.0241)
 @settings(deadline=None)
 def test_a_time_axis_has_ticks_that_stand_where_they_say(low, factor):
     axis, ticks = time_axis(low, low * factor, 0.02)

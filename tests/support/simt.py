@@ -14,6 +14,7 @@ from kernelfarm.manifest.plan import make_plan
 from kernelfarm.model.dtypes import DataType
 from kernelfarm.model.geometry import fill_in
 from kernelfarm.model.job import Argument, File, Launch, Program, Role, Source
+from kernelfarm.model.overview import Context
 from kernelfarm.model.tasks import Product
 from kernelfarm_builder.generator.generate import generate
 from tests.support.shapes import ONCE
@@ -27,7 +28,7 @@ def run_emulated(farm, library, target, cases, damage=lambda text: text):
         plan = make_plan([load(f"op:{name}")], sizes, {})
         blobs |= plan.blobs
         jobs += [_for_the_host(job, target, str(library), blobs, damage) for job in plan.jobs]
-    return farm._start(Overrides(on="cpu", **ONCE).apply(jobs), blobs, Downloads(None)).wait()
+    return farm._submitter.start(Overrides(on="cpu", **ONCE).apply(jobs), blobs, Context(), 0, Downloads(None)).wait()
 
 
 def _for_the_host(job, target, library, blobs, damage):
