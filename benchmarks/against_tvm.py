@@ -43,11 +43,16 @@ def one_built_kernel(lab: Lab) -> Iterator[Row]:
 def many_built_kernels(lab: Lab) -> Iterator[Row]:
     """In each round, the device's server has yet to fetch any of the farm's binaries."""
     libraries, rounds = _libraries(lab, MANY), []
-    with _session(lab) as session:
-        for _ in range(lab.rounds):
-            lab.farm.build(kernels := lab.new_kernels(MANY), on="cpu")
-            theirs_s = sum(seconds(_measure, session, library) for library in libraries)
-            rounds.append((seconds(lab.run, kernels) / MANY, theirs_s / MANY))
+
+    def through_tvm() -> float:
+        # A session of its own, since TVM's server crashes if a library that it has loaded is uploaded again.
+        with _session(lab) as session:
+            return sum(seconds(_measure, session, library) for library in libraries)
+
+    for _ in range(lab.rounds):
+        lab.farm.build(kernels := lab.new_kernels(MANY), on="cpu")
+        theirs_s = through_tvm()
+        rounds.append((seconds(lab.run, kernels) / MANY, theirs_s / MANY))
     yield race(f"{MANY} distinct built kernels in one call, each", "TVM, on a held connection", rounds, in_ms, 2)
 
 
