@@ -32,10 +32,13 @@ class RecipeError(ValueError):
 
 @functools.lru_cache(maxsize=64)
 def numpy_dtype(dtype: DataType) -> np.dtype[Any]:
+    if dtype.is_vector:
+        element, lanes = dtype.as_array
+        return np.dtype((numpy_dtype(element), lanes))
     if dtype.members:
-        fields = [(each.name, numpy_dtype(each.dtype), each.count or ()) for each in dtype.members]
-        struct: np.dtype[Any] = np.dtype(fields, align=True)
-        return struct
+        names = [each.name for each in dtype.members]
+        formats = [(numpy_dtype(each.dtype), each.count or ()) for each in dtype.members]
+        return np.dtype({"names": names, "formats": formats, "offsets": dtype.offsets, "itemsize": dtype.size_bytes})
     if dtype.name == "bfloat16":
         import ml_dtypes  # takes up to a second
 
@@ -57,7 +60,7 @@ def random_array(dtype: DataType, shape: tuple[int, ...], rng: np.random.Generat
     if dtype.members:
         array = np.zeros(shape, kind)
         for member in dtype.members:
-            array[member.name] = random_array(member.dtype, array[member.name].shape, rng)
+            array[member.name] = random_array(member.dtype.as_array[0], array[member.name].shape, rng)
         return array
     if dtype.is_integer:
         return np.asarray(rng.integers(0, 2 if dtype.name == "bool" else 100, shape, dtype=kind))

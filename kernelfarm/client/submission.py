@@ -13,6 +13,7 @@ from kernelfarm.model.errors import FarmError, KernelfarmError, UsageError
 from kernelfarm.model.job import Job
 from kernelfarm.model.overview import Context
 from kernelfarm.model.validation import validate_context
+from kernelfarm.model.wording import as_text
 from kernelfarm.transport import wire
 from kernelfarm.v1 import farm_pb2
 
@@ -26,11 +27,6 @@ def context_of(kind: str, revision: Revision, labels: Mapping[str, object] | Non
     context = Context(kind, *revision, {as_text(name): as_text(value) for name, value in (labels or {}).items()})
     validate_context(context)
     return context
-
-
-def as_text(value: object) -> str:
-    """A command line can hold bytes that aren't UTF-8, which the protocol can't."""
-    return str(value).encode(errors="replace").decode()
 
 
 class Submitter:

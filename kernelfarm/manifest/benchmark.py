@@ -1,13 +1,16 @@
 """A benchmark: read from a manifest, written in Python, or built in."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from kernelfarm.manifest.definition import Definition
+from kernelfarm.manifest.text import decode
 from kernelfarm.model.errors import ManifestError, UsageError, suggest
+from kernelfarm.model.wording import as_text
 
 
 class Benchmark:
@@ -54,7 +57,7 @@ def load(path: str | os.PathLike[str]) -> Benchmark:
             raise UsageError(f"{path} is several benchmarks. Use load_all().")
         return built_in[0]
     path = Path(path)
-    return Benchmark._of(_define({"name": path.stem, **_read_toml(path)}, str(path), path.parent, {}))
+    return Benchmark._of(_define({"name": as_text(path.stem), **_read_toml(path)}, str(path), path.parent, {}))
 
 
 def load_all(path: str | os.PathLike[str]) -> list[Benchmark]:
@@ -111,7 +114,7 @@ def _built_in_called(name: str) -> str | None:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
+        table = tomllib.loads(decode(path.read_bytes(), "replace"))
     except FileNotFoundError:
         neighbours = [str(file) for file in path.parent.glob("*.toml")]
         hint = suggest(str(path), neighbours) if neighbours else "`kfarm init` writes one to start from."
@@ -120,14 +123,16 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise ManifestError(f"{path}: there is no such manifest. {hint}") from None
     except OSError as error:
         raise ManifestError(f"{path}: it can't be read: {error.strerror}.") from None
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+    except (UnicodeError, tomllib.TOMLDecodeError) as error:
         if path.suffix.lower() != ".toml":
             problem = "this is not a manifest. Name a .toml file that describes the kernel; see `kfarm init`."
-        elif isinstance(error, UnicodeDecodeError):
-            problem = f"byte {error.start} is not UTF-8, which TOML requires. Save the file as UTF-8."
         else:
             problem = f"this is not valid TOML: {error}."
         raise ManifestError(f"{path}: {problem}") from None
+    # Another encoding does no harm in a comment. In a value, nothing says which letter a byte is.
+    if unreadable := re.search(r"'[^']*\ufffd[^']*'", str(table)):
+        raise ManifestError(f"{path}: {unreadable[0]} is not in UTF-8. Save the file as UTF-8.")
+    return table
 
 
 def _spell_out(argument: Any) -> Any:

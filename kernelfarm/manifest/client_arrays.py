@@ -60,7 +60,7 @@ class ClientArrays:
         if spec.file is None or spec.function is None:
             return spec.given if callable(spec.given) else None
         if spec not in self._functions:
-            file = self._files.get(spec.file)
+            file = self._files.get_text(spec.file)
             with self._importing_beside(spec):
                 self._functions[spec] = arrays.load_function(
                     self._files.read(file), str(self._files.root / file.path), spec.function

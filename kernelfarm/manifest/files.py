@@ -10,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from kernelfarm.manifest.text import decode
 from kernelfarm.model.job import File
+from kernelfarm.model.wording import as_text
 
 # Larger files are hashed and sent as streams, and never held in memory.
 _MAX_HELD_BYTES = 1 << 20
 _COMMENT_OR_STRING = re.compile(rb'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
 
 
 class Files:
@@ -25,6 +27,7 @@ class Files:
         self.root = root
         self.blobs: dict[str, Path | bytes] = {}
         self._known: dict[str, File] = {}
+        self._texts: dict[str, File] = {}
         for path, content in in_memory.items():
             file = self.add_bytes(self.relative(path), content.encode() if isinstance(content, str) else content)
             self._known[file.path] = file
@@ -45,6 +48,20 @@ class Files:
         if path not in self._known:
             self._known[path] = self._read(path)
         return self._known[path]
+
+    def get_text(self, path: str) -> File:
+        """Return it in UTF-8 with Unix line ends, which every compiler reads, so that its digest ignores the editor.
+
+        The bytes of an 8-bit encoding stay as they are: they are a compiler's to judge, and harmless in a comment.
+        """
+        saved = self.get(path)
+        if saved.path not in self._texts:
+            try:
+                content = decode(self.read(saved), "surrogateescape").encode(errors="surrogateescape")
+            except UnicodeError as error:
+                raise ValueError(f"'{saved.path}' is not text ({error}). Save it as UTF-8.") from None
+            self._texts[saved.path] = self.add_bytes(saved.path, content)
+        return self._texts[saved.path]
 
     def open(self, file: File) -> BinaryIO:
         content = self.blobs[file.digest]
@@ -83,10 +100,12 @@ class Files:
         for folder in folders:
             path = self.relative(posixpath.join(folder, name))
             if path in self._known or (self.root / path).is_file():
-                return self.get(path)
+                return self.get_text(path)
         return None
 
     def _read(self, path: str) -> File:
+        if as_text(path) != path:
+            raise ValueError(f"the name '{as_text(path)}' is not in UTF-8. Rename the file.")
         place = self.root / path
         try:
             if not place.is_file():

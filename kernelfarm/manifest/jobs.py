@@ -86,9 +86,10 @@ class JobMaker:
             with at_key(f"args.{name}.value"):
                 packed = spec.dtype.pack(_evaluate_nested(spec.value, values))
             return Argument(name, Role.SCALAR, spec.dtype, value=packed, symbol=spec.symbol)
+        dtype, lanes = spec.dtype.as_array
         with at_key(f"args.{name}.shape"):
-            shape = tuple(evaluate_count(extent, values) for extent in spec.shape)
-            validate_shape(shape, spec.dtype)
+            shape = (*(evaluate_count(extent, values) for extent in spec.shape), *lanes)
+            validate_shape(shape, dtype)
         readable = [other for other, each in self._manifest.args.items() if each.local is None]
         recipes: dict[str, Any] = {}
         for key in RECIPE_KEYS:
@@ -96,7 +97,7 @@ class JobMaker:
                 with at_key(f"args.{name}.{key}"):
                     names = [*values] if key == "init" else [*values, *readable]
                     recipes[key] = self._recipes.read(recipe, names, shape)
-        return Argument(name, spec.resolved_role, spec.dtype, shape, symbol=spec.symbol, **recipes)
+        return Argument(name, spec.resolved_role, dtype, shape, symbol=spec.symbol, **recipes)
 
 
 def _evaluate_nested(value: Any, names: Mapping[str, DefineValue]) -> Value:

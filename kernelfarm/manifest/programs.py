@@ -16,6 +16,7 @@ from kernelfarm.model.job import DefineValue, File, Launch, Program, Source
 from kernelfarm.model.languages import (
     BACKEND_OF_LANGUAGE,
     BACKENDS,
+    BINARY,
     LANGUAGE_OF_ARCHITECTURE,
     LANGUAGE_OF_SUFFIX,
     PREPROCESSED,
@@ -96,7 +97,7 @@ class ProgramMaker:
         language = LANGUAGE_OF_SUFFIX.get(posixpath.splitext(path)[1].lower())
         if language is None:
             raise ValueError(f"'{path[:80]}' must be a file name that ends in {', '.join(LANGUAGE_OF_SUFFIX)}.")
-        file = self._files.get(path)
+        file = self._files.get(path) if language in BINARY else self._files.get_text(path)
         if language == "llvm" and (triple := _TRIPLE.search(self._files.read(file))):
             language = LANGUAGE_OF_ARCHITECTURE.get(triple[1].decode(), language)
         return file, language, BACKEND_OF_LANGUAGE[language]

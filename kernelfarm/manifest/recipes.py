@@ -26,11 +26,11 @@ class RecipeReader:
         if spec.file is None:
             _check_expression(spec.expression or "", known)
             return Recipe(RecipeKind.EXPRESSION, spec.expression or "")
-        file = self._files.get(spec.file)
         if spec.function:
+            file = self._files.get_text(spec.file)
             self._check_function(file, spec.function, known)
             return Recipe(RecipeKind.FUNCTION, spec.function, file)
-        self._check_array(file, shape)
+        self._check_array(file := self._files.get(spec.file), shape)
         return Recipe(RecipeKind.FILE, file=file)
 
     def _check_function_once(self, file: File, name: str, known: tuple[str, ...]) -> None:

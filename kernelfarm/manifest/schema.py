@@ -4,10 +4,10 @@ import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from kernelfarm.manifest import values
+from kernelfarm.manifest import dtype_names, values
 from kernelfarm.manifest.problems import KeyedError
 from kernelfarm.manifest.values import RecipeSpec, one_or_more
 from kernelfarm.model.dtypes import DataType
@@ -35,11 +35,11 @@ class Table(BaseModel):
 
 
 class ArgumentSpec(Table):
-    dtype: Annotated[DataType, PlainValidator(values.dtype)] | None = None
+    dtype: Annotated[DataType, PlainValidator(dtype_names.dtype)] | None = None
     shape: Arithmetics | None = None
     value: Annotated[Any, PlainValidator(values.scalar_value)] = None
     local: Arithmetic | None = None
-    role: Literal["in", "out", "inout", "scratch"] | None = None
+    role: Annotated[Literal["in", "out", "inout", "scratch"], BeforeValidator(values.keyword)] | None = None
     init: Made | None = None
     expect: Made | None = None
     rtol: Made | None = None

@@ -1,5 +1,6 @@
 """Readers for the manifest's leaf values. Each raises a ValueError that says what is wanted."""
 
+import contextlib
 import math
 import numbers
 import os
@@ -9,19 +10,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from kernelfarm.model.dtypes import FORMATS, DataType, Member
 from kernelfarm.model.errors import suggest
-from kernelfarm.model.expressions import Expression, nesting
+from kernelfarm.model.expressions import Expression, evaluate, nesting
 from kernelfarm.model.job import DefineValue
 from kernelfarm.model.limits import own_limits
 from kernelfarm.model.validation import IDENTIFIER, validate_margin
 
 T = TypeVar("T")
-
-_DTYPE_ALIASES = {"half": "float16", "single": "float32", "double": "float64", "bf16": "bfloat16"}
-_SHORT_DTYPES = {"f": "float", "fp": "float", "i": "int", "u": "uint"}
-# NumPy and C disagree about the widths of these.
-_AMBIGUOUS_DTYPES = {"float": "float32 or float64", "int": "int32 or int64", "long": "int32 or int64"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +65,24 @@ def text(value: object) -> str:
     return value
 
 
+def keyword(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def flags(value: object) -> tuple[str, ...]:
     return one_or_more(text, least=0)(shlex.split(value) if isinstance(value, str) else value)
 
 
 def size(value: object) -> int:
+    if isinstance(value, str):
+        if re.fullmatch(r"0\d+|\d+(,\d+)+", value.strip()):
+            raise ValueError(f"a size has no commas and no leading zeros, unlike '{value}'. Write 1000000 or 1e6.")
+        with contextlib.suppress(ValueError):
+            value = evaluate(value, {})
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) is not int or not 0 <= value < 2**63:
-        raise ValueError(f"a size is a whole number from 0 to 2**63 - 1, not {value!r}.")
+        raise ValueError(f"a size is a whole number from 0 to 2**63 - 1, such as 4096, 1e6 or 2**20, not {value!r}.")
     return value
 
 
@@ -117,35 +121,6 @@ def axes(value: object) -> tuple[Expression, ...]:
     if len(extents) > 3:
         raise ValueError(f"there are {len(extents)} axes, but a launch has at most 3.")
     return extents
-
-
-def dtype(value: Any) -> DataType:
-    if isinstance(value, list | tuple):
-        members = tuple(map(_member, value))
-        if not 0 < len(members) == len({member.name for member in members}):
-            raise ValueError("a struct needs members, each with a name of its own.")
-        return DataType("struct", members)
-    if getattr(value, "names", None):  # a NumPy struct
-        parts = [(name, value[name]) for name in value.names]
-        return dtype([(name, part.base, *part.shape) for name, part in parts])
-    name = str(getattr(value, "name", None) or getattr(value, "__name__", value)).lower()
-    if short := re.fullmatch(r"(fp?|i|u)(16|32|64)", name):
-        name = _SHORT_DTYPES[short[1]] + short[2]
-    name = _DTYPE_ALIASES.get(name, name)
-    if name in _AMBIGUOUS_DTYPES:
-        raise ValueError(f"the width of '{name}' is ambiguous. Write {_AMBIGUOUS_DTYPES[name]}.")
-    if name not in FORMATS:
-        raise ValueError(f"there is no dtype '{value}'. {suggest(name, FORMATS)}")
-    return DataType(name)
-
-
-def _member(value: object) -> Member:
-    match value:
-        case [name, kind]:
-            return Member(identifier(name), dtype(kind))
-        case [name, kind, int(count)] if 0 < count < 2**31:
-            return Member(identifier(name), dtype(kind), count)
-    raise ValueError(f'a member is ["name", "dtype"] or ["name", "dtype", count], not {value!r}.')
 
 
 def recipe(value: object) -> RecipeSpec:

@@ -45,6 +45,20 @@ class DataType:
     name: str
     members: tuple[Member, ...] = ()
 
+    @staticmethod
+    def vector(element: "DataType", lanes: int) -> "DataType":
+        """It is passed as a struct of one array is, and differs from that in its alignment."""
+        return DataType("vector", (Member("lanes", element, lanes),))
+
+    @property
+    def is_vector(self) -> bool:
+        return self.name == "vector"
+
+    @property
+    def as_array(self) -> tuple["DataType", tuple[int, ...]]:
+        """To NumPy, a vector is one more axis."""
+        return (self.members[0].dtype, (self.members[0].count or 1,)) if self.is_vector else (self, ())
+
     @property
     def is_float(self) -> bool:
         return "float" in self.name
@@ -62,11 +76,18 @@ class DataType:
         return _layout(self)[0]
 
     @property
+    def alignment(self) -> int:
+        return _layout(self)[1]
+
+    @property
     def offsets(self) -> tuple[int, ...]:
         return _layout(self)[2]
 
     def pack(self, value: Value) -> bytes:
         """Return the bytes of a value. Raise ValueError if this type can't hold it."""
+        if self.is_vector:
+            element, (lanes,) = self.as_array
+            return b"".join(map(element.pack, _exactly(lanes, value, f"a {element.name}x{lanes}")))
         if self.members:
             return self._pack_struct(value)
         if self.is_complex:
@@ -123,7 +144,9 @@ def _layout(dtype: DataType) -> tuple[int, int, tuple[int, ...]]:
         return struct.calcsize("<" + code), struct.calcsize("<" + code[0]), ()
     end, widest, offsets = 0, 1, []
     for member in dtype.members:
-        alignment = _layout(member.dtype)[1]
+        alignment = member.dtype.alignment
         offsets.append(round_up(end, alignment))
         end, widest = offsets[-1] + member.size_bytes, max(widest, alignment)
+    if dtype.is_vector and dtype.members[0].count in (2, 4, 8, 16):
+        widest = end
     return round_up(end, widest), widest, tuple(offsets)

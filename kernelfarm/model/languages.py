@@ -44,6 +44,7 @@ BACKEND_OF_LANGUAGE = {
 GENERATED = "generated"
 WRITTEN_IN = {"cpu": "llvm", "opencl": "opencl", "vulkan": "glsl", "cuda": "llvm-nvptx", "rocm": "llvm-amdgpu"}
 
+BINARY = frozenset({"tvm", "spirv", "cubin", "hsaco"})
 PREPROCESSED = frozenset({"c", "c++", "opencl", "glsl", "cuda", "hip"})
 
 # Only a device's own driver can compile these, so its server builds them.

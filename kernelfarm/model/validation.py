@@ -110,8 +110,10 @@ def _validate_path(path: str) -> None:
 
 
 def _validate_dtype(dtype: DataType) -> None:
-    known = dtype.name == "struct" if dtype.members else dtype.name in FORMATS
+    known = dtype.name in (("struct", "vector") if dtype.members else FORMATS)
     _require(known, f"there is no dtype '{dtype.name}'.")
+    if dtype.is_vector:
+        _require(len(dtype.members) == 1 and not dtype.members[0].dtype.members, "a vector is one array of numbers.")
     for member in dtype.members:
         _require(member.count is None or member.count > 0, f"the member '{member.name}' is empty.")
         _validate_dtype(member.dtype)
@@ -120,6 +122,7 @@ def _validate_dtype(dtype: DataType) -> None:
 def _validate_argument(argument: Argument) -> None:
     _validate_dtype(argument.dtype)
     validate_shape(argument.shape, argument.dtype)
+    _require(argument.role == Role.SCALAR or not argument.dtype.is_vector, "a buffer's lanes belong in its shape.")
     if argument.role == Role.SCALAR:
         whole = not argument.shape and len(argument.value) == argument.size_bytes
         _require(whole, f"the value of '{argument.name}' doesn't have its dtype's size.")

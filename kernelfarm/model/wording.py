@@ -55,3 +55,8 @@ def why_inconclusive(compared: Comparison) -> str:
     if compared.ci is None:
         return f"there was time for only {count(compared.replicates, 'replicate')}. Raise --budget."
     return "its interval crosses the margin. Raise --budget or the margin; see `kfarm doctor --noise`."
+
+
+def as_text(value: object) -> str:
+    """A command line or a file's name can hold bytes that aren't UTF-8, which the protocol can't."""
+    return str(value).encode(errors="replace").decode()
