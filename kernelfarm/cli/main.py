@@ -34,6 +34,7 @@ COMMANDS = {
     "target": ("inspecting", "Show a target with all its attributes."),
     "doctor": ("doctor", "Try each back end and device, and say what is missing."),
     "init": ("starter", "Write a small benchmark to start from."),
+    "schema": ("starter", "Print the JSON Schema of manifests, for an editor to check and complete them with."),
     "login": ("access", "Check a token, and store it with the tracker's address and CA for later commands."),
     "logout": ("access", "Forget stored logins."),
     "token": ("access", "Make, list and revoke tokens."),
@@ -74,7 +75,6 @@ def make_app(first_argument: str | None = None) -> typer.Typer:
         name="kfarm",
         callback=_kfarm,
         no_args_is_help=True,
-        add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -103,11 +103,18 @@ def _add(app: typer.Typer, name: str, module: str | None) -> None:
         app.command(name)(command)
 
 
+def _first_argument() -> str:
+    # A shell that is completing a command passes its words in one of these.
+    words = os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")
+    arguments = words.split() if "_KFARM_COMPLETE" in os.environ else sys.argv
+    return next((each for each in arguments[1:] if not each.startswith("-")), "")
+
+
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its errors reach the user in kfarm's own words
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
-        make_app(next((each for each in sys.argv[1:] if not each.startswith("-")), ""))(prog_name="kfarm")
+        make_app(_first_argument())(prog_name="kfarm")
     except (UsageError, FarmError) as error:
         print(f"kfarm: {error}", file=sys.stderr)
         sys.exit(EXIT_USAGE if isinstance(error, UsageError) else EXIT_FARM)

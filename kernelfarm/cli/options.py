@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -10,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 from typer import Argument, Option
 
 from kernelfarm.model.errors import UsageError
+from kernelfarm.model.languages import BACKENDS
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -34,6 +36,7 @@ On = Annotated[
     Option(
         metavar="SELECTOR",
         help="A back end, device id, part of a name, label=value or 'all'; commas mean \"and\". Repeatable.",
+        autocompletion=lambda: [*BACKENDS, "all"],
     ),
 ]
 Sizes = Annotated[list[str] | None, Option("-s", "--size", metavar="n=1,2", help="Override a size. Repeatable.")]
@@ -42,7 +45,14 @@ Defines = Annotated[
 ]
 Samples = Annotated[int | None, Option(metavar="N", help="Take this many samples, in place of the adaptive rule.")]
 Warmup = Annotated[int | None, Option(metavar="N", help="Warm up with this many launches.")]
-Cache = Annotated[str | None, Option(metavar="cold|warm", help="Default: cold on GPUs, and warm on CPU-class devices.")]
+Cache = Annotated[
+    str | None,
+    Option(
+        metavar="cold|warm",
+        help="Default: cold on GPUs, and warm on CPU-class devices.",
+        autocompletion=lambda: ["cold", "warm"],
+    ),
+]
 Timeout = Annotated[
     float | None, Option(metavar="SECONDS", help="One job's time on the device. Default: the manifest's, or 60.")
 ]
@@ -137,10 +147,11 @@ def _split_outside_brackets(text: str) -> list[str]:
 def _number_or_text(text: str) -> object:
     if text in ("true", "false"):
         return text == "true"
+    if re.fullmatch(r"[+-]?0\d+", text):  # octal to C, or else the end of 1,000
+        return text
     with contextlib.suppress(ValueError):
         return int(text, 0)
     with contextlib.suppress(ValueError):
-        # 010 stays text: C would read it as octal.
-        if not text.lstrip("+-").isdecimal() and math.isfinite(number := float(text)):
+        if math.isfinite(number := float(text)):
             return number
     return text

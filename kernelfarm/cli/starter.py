@@ -1,6 +1,7 @@
-"""`kfarm init`."""
+"""The commands that help to write a manifest."""
 
 import shlex
+from importlib import resources
 from pathlib import Path
 from typing import Annotated
 
@@ -32,3 +33,8 @@ def init(
     else:
         manifest = next(path for path in copies if path.suffix == ".toml")
         print(f"Wrote {', '.join(map(str, copies))}.\nRun it with: kfarm run {shlex.quote(str(manifest))}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of manifests, for an editor to check and complete them with."""
+    print(resources.files("kernelfarm.manifest").joinpath("manifest.schema.json").read_text("utf-8"), end="")
