@@ -17,30 +17,40 @@ if TYPE_CHECKING:
     from kernelfarm.client.farm import Farm, connect
     from kernelfarm.client.outcomes import Comparisons, Results
     from kernelfarm.client.run import Run
+    from kernelfarm.client.tuning.outcome import Tuning
+    from kernelfarm.history import Series
     from kernelfarm.manifest.benchmark import Benchmark, load, load_all
     from kernelfarm.model.comparison import Comparison
     from kernelfarm.model.device import Device
     from kernelfarm.model.errors import FarmError, KernelfarmError, ManifestError, UsageError
     from kernelfarm.model.evidence import Verdict
+    from kernelfarm.model.overview import FarmStatus, RunSummary
+    from kernelfarm.model.records import Baseline, BaselineSummary
     from kernelfarm.model.result import Result, Status, Timing
     from kernelfarm.model.target import Target
 
 __all__ = [
+    "Baseline",
     "BaselineError",
+    "BaselineSummary",
     "Benchmark",
     "Comparison",
     "Comparisons",
     "Device",
     "Farm",
     "FarmError",
+    "FarmStatus",
     "KernelfarmError",
     "ManifestError",
     "Result",
     "Results",
     "Run",
+    "RunSummary",
+    "Series",
     "Status",
     "Target",
     "Timing",
+    "Tuning",
     "UsageError",
     "Verdict",
     "__version__",
@@ -55,11 +65,15 @@ _HOMES = {
     "client.farm": ("Farm", "connect"),
     "client.outcomes": ("Comparisons", "Results"),
     "client.run": ("Run",),
+    "client.tuning.outcome": ("Tuning",),
+    "history": ("Series",),
     "manifest.benchmark": ("Benchmark", "load", "load_all"),
     "model.comparison": ("Comparison",),
     "model.device": ("Device",),
     "model.errors": ("FarmError", "KernelfarmError", "ManifestError", "UsageError"),
     "model.evidence": ("Verdict",),
+    "model.overview": ("FarmStatus", "RunSummary"),
+    "model.records": ("Baseline", "BaselineSummary"),
     "model.result": ("Result", "Status", "Timing"),
     "model.target": ("Target",),
 }

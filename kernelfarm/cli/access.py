@@ -77,7 +77,7 @@ def create(
     from kernelfarm.transport.logins import Contact
 
     lifetime_s = read_duration("--expires", expires) if expires else None
-    with _open_as_admin(data, tracker, ca) as farm:
+    with open_as_admin(data, tracker, ca) as farm:
         made = farm.access.create_token(role, name, lifetime_s, Contact.load(data).url if data else None)
     if as_json:
         print_json({**dataclasses.asdict(made.token), "token": made.secret, "login": made.line})
@@ -88,7 +88,7 @@ def create(
 @token.command("list")
 def list_tokens(data: Data = None, tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
     """List the tokens, without their secrets."""
-    with _open_as_admin(data, tracker, ca) as farm:
+    with open_as_admin(data, tracker, ca) as farm:
         tokens = farm.access.tokens()
     if as_json:
         print_json({"tokens": list(map(dataclasses.asdict, tokens))})
@@ -113,7 +113,7 @@ def revoke(
 ) -> None:
     """End a token now, and every stream that uses it. Its runs go on."""
     whole = re.fullmatch(r"kfarm_(\w+?)_\w+", token_id)
-    with _open_as_admin(data, tracker, ca) as farm:
+    with open_as_admin(data, tracker, ca) as farm:
         revoked = farm.access.revoke(whole[1] if whole else token_id)
     if as_json:
         print_json(dataclasses.asdict(revoked))
@@ -134,7 +134,7 @@ def quota(
 ) -> None:
     """Show or change a user's quota. Where it has no amount, the farm's own limit holds."""
     given = {"devices": devices, "jobs": jobs, "priority": priority}
-    with _open_as_admin(data, tracker, ca) as farm:
+    with open_as_admin(data, tracker, ca) as farm:
         made = next((each for each in farm.status(jobs=1).quotas if each.user == user and not reset), Quota(user))
         if reset or any(value is not None for value in given.values()):
             amounts = {name: getattr(made, name) if value is None else value for name, value in given.items()}
@@ -167,7 +167,7 @@ def limits(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = F
     console().print(rows, *["", quotas] * bool(status.quotas), sep="\n")
 
 
-def _open_as_admin(data: Path | None, tracker: str | None, ca: str | None) -> "Farm":
+def open_as_admin(data: Path | None, tracker: str | None, ca: str | None) -> "Farm":
     from kernelfarm.client.farm import Farm
     from kernelfarm.transport import logins
 

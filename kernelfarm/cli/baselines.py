@@ -93,7 +93,7 @@ def _keep(
     chosen, view = opt.read(**options), View(as_json)
     with open_farm(tracker, ca) as farm:
         with users_prints_on_stderr():
-            pending = farm.baselines.begin(name, benches, BaselineChange(change), **chosen)
+            pending = farm.baselines._begin(name, benches, BaselineChange(change), **chosen)
         follow_or_cancel(pending.run, view)
         try:
             saved = pending.keep()

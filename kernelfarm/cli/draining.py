@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kernelfarm.cli import options as opt
-from kernelfarm.cli.following import open_farm, print_json
+from kernelfarm.cli.access import Data, open_as_admin
+from kernelfarm.cli.following import print_json
 
 _POLL_S = 0.5
 Worker = Annotated[str, Argument(metavar="WORKER", help="A device server's or builder's name, as in `kfarm status`.")]
@@ -16,12 +17,13 @@ Worker = Annotated[str, Argument(metavar="WORKER", help="A device server's or bu
 def drain(
     worker: Worker,
     wait: Annotated[bool, Option("--wait", help="Return only when it holds no task.")] = False,
+    data: Data = None,
     tracker: opt.Tracker = None,
     ca: opt.Ca = None,
     as_json: opt.Json = False,
 ) -> None:
     """Give a worker nothing new, until it is undrained. For an admin."""
-    with open_farm(tracker, ca) as farm:
+    with open_as_admin(data, tracker, ca) as farm:
 
         def tasks_held() -> int:
             return sum(each.tasks for each in farm.status(jobs=1).workers if each.name == worker)
@@ -37,9 +39,11 @@ def drain(
         print(f"{worker} gets nothing new until `kfarm undrain {worker}`. Tasks that it still holds: {tasks}.")
 
 
-def undrain(worker: Worker, tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
+def undrain(
+    worker: Worker, data: Data = None, tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False
+) -> None:
     """Give a drained worker work again. For an admin."""
-    with open_farm(tracker, ca) as farm:
+    with open_as_admin(data, tracker, ca) as farm:
         farm.access.undrain(worker)
     if as_json:
         print_json({"worker": worker, "drained": False})

@@ -89,7 +89,7 @@ def rerun(
 ) -> None:
     """Measure an earlier run's jobs again, with their sources as they were then."""
     with open_farm(tracker, ca, detach) as farm:
-        started = farm.rerun(run_id, save=save, **opt.read(**options))
+        started = farm.submit_rerun(run_id, save=save, **opt.read(**options))
         conclude(started, View(as_json, layers), detach)
 
 

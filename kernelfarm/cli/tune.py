@@ -102,7 +102,7 @@ def _write_t4(tunings: Sequence["Tuning"], path: Path) -> None:
         tag = re.sub(r"[^\w=]+", "-", " ".join(words)).strip("-")
         own = path if len(tunings) == 1 else path.with_stem(f"{path.stem}-{tag}")
         try:
-            own.write_text(json.dumps(tuning.to_t4()))
+            own.write_text(json.dumps(tuning.to_t4()), encoding="utf-8")
         except OSError as error:
             remedy = "With --resume, the same command writes it without searching again."
             raise UsageError(f"{own} can't be written: {error.strerror}. {remedy}") from None

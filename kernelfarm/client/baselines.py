@@ -54,11 +54,13 @@ class Baselines:
 
     def save(self, name: str, benchmarks: Any, **options: Any) -> BaselineSummary:
         """The benchmarks are whatever compare() takes as a side, and the options those of Farm.submit()."""
-        return self.begin(name, benchmarks, BaselineChange.NEW, **options).keep()
+        return self._begin(name, benchmarks, BaselineChange.NEW, **options).keep()
 
     def update(self, name: str, benchmarks: Any = None, *, prune: bool = False, **options: Any) -> BaselineSummary:
         """Replace those benchmarks, and keep the rest unless pruning. With none, time the stored jobs anew."""
-        return self.begin(name, benchmarks, BaselineChange.REPLACE if prune else BaselineChange.MERGE, **options).keep()
+        return self._begin(
+            name, benchmarks, BaselineChange.REPLACE if prune else BaselineChange.MERGE, **options
+        ).keep()
 
     def list(self) -> list[BaselineSummary]:
         return self._records.baselines()
@@ -70,7 +72,7 @@ class Baselines:
     def delete(self, name: str) -> BaselineSummary:
         return self._records.delete_baseline(name)
 
-    def begin(
+    def _begin(
         self,
         name: str,
         benchmarks: Any,

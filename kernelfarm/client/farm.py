@@ -15,7 +15,7 @@ from kernelfarm.client.git import Revision, revision_of
 from kernelfarm.client.options import Overrides, Selectors
 from kernelfarm.client.outcomes import Comparisons, Results
 from kernelfarm.client.records import Records
-from kernelfarm.client.run import Run
+from kernelfarm.client.run import Run, stored_run
 from kernelfarm.client.submission import Submitter, context_of, finish_or_cancel
 from kernelfarm.model.device import Device
 from kernelfarm.model.errors import UsageError
@@ -179,9 +179,13 @@ class Farm:
     def get(self, run_id: str, *, save: PathLike | None = None) -> Run:
         """Return an earlier run with the results that it has now. "last" names your latest run."""
         downloads = Downloads(self._connection, arrays=_path(save))
-        return Run.stored(self._connection, self._records.resolve(run_id), downloads)
+        return stored_run(self._connection, self._records.resolve(run_id), downloads)
 
-    def rerun(self, run_id: str, *, save: PathLike | None = None, labels: Labels = None, **options: Any) -> Run:
+    def rerun(self, run_id: str, **options: Any) -> Results:
+        """Measure an earlier run's jobs again. The options are those of submit_rerun()."""
+        return finish_or_cancel(self.submit_rerun(run_id, **options)).results
+
+    def submit_rerun(self, run_id: str, *, save: PathLike | None = None, labels: Labels = None, **options: Any) -> Run:
         """Submit an earlier run's jobs again, from the tracker's record of them.
 
         It takes the options of submit(), except for sizes, defines and seed.

@@ -41,14 +41,6 @@ class Run:
         self._stream: Any = None
         self._interrupted = False
 
-    @staticmethod
-    def stored(connection: Connection, run_id: str, downloads: Downloads | None = None) -> "Run":
-        """Return an earlier run with the results that it has now."""
-        run, request = Run(connection, run_id, downloads or Downloads(connection)), farm_pb2.WatchRequest(run=run_id)
-        for update in connection.call(lambda: list(connection.farm.Watch(request))):
-            run._absorb(update)
-        return run
-
     @property
     def context(self) -> Context:
         """Its kind, git commit, branch and labels."""
@@ -164,3 +156,11 @@ class Run:
                 self._arrived.append(result)
         if update.pending:
             self._pending = [self._connection.decode(Pending, each) for each in update.pending]
+
+
+def stored_run(connection: Connection, run_id: str, downloads: Downloads | None = None) -> Run:
+    """Return an earlier run with the results that it has now."""
+    run, request = Run(connection, run_id, downloads or Downloads(connection)), farm_pb2.WatchRequest(run=run_id)
+    for update in connection.call(lambda: list(connection.farm.Watch(request))):
+        run._absorb(update)
+    return run

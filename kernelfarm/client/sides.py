@@ -12,14 +12,14 @@ from typing import Any
 from kernelfarm.client import git
 from kernelfarm.client.connection import Connection
 from kernelfarm.client.records import Records
-from kernelfarm.client.run import Run
-from kernelfarm.client.submission import as_text
+from kernelfarm.client.run import Run, stored_run
 from kernelfarm.manifest.benchmark import Benchmark, gather
 from kernelfarm.manifest.plan import Sweep, plan_each, read_sweep
 from kernelfarm.model.errors import ManifestError
 from kernelfarm.model.job import Job, Sighting, macro_text
 from kernelfarm.model.records import KeptJob, sighting_of
 from kernelfarm.model.result import job_position
+from kernelfarm.model.wording import as_text
 
 _RUN_ID = re.compile(r"[0-9a-f]{12}|last")
 
@@ -69,7 +69,7 @@ class SideReader:
     def _run(self, run_id: str) -> Side:
         summary = self._records.summary(self._records.resolve(run_id))
         stored: dict[int, list[Sighting]] = {}
-        for result in Run.stored(self._connection, summary.run).results:
+        for result in stored_run(self._connection, summary.run).results:
             if result.timing:
                 stored.setdefault(job_position(result.job)[0], []).append(sighting_of(result, summary))
         jobs = [

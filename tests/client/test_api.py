@@ -43,10 +43,10 @@ def test_a_rerun_uses_the_stored_sources_and_measures_again(farm, tmp_path):
     run = farm.submit(write_waiter(tmp_path), on=["cpu", "local"], samples=2)
     before = run.wait()
     (tmp_path / "waiter.ll").unlink()
-    again = farm.rerun(run.id).wait()
+    again = farm.rerun(run.id)
     assert [len(result.timing.samples_s) for result in again] == [2, 2]
     assert again[0].lease.start > before[1].lease.end
-    (narrowed,) = farm.rerun("last", on="cpu", samples=5).wait()
+    (narrowed,) = farm.rerun("last", on="cpu", samples=5)
     assert len(narrowed.timing.samples_s) == 5
 
 

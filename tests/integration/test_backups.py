@@ -64,7 +64,7 @@ def test_a_move_to_postgresql_and_s3_keeps_logins_baselines_and_the_queue(lab, p
     assert (farm.baselines.list(), farm.status().quotas[0].devices, farm.status().unfinished) == ([lab.baseline], 2, 1)
     cluster.admin.undrain("a")
     assert [(each.status, each.build.cached) for each in lab.waiting.wait()] == [("ok", True)]
-    rerun = farm.rerun(lab.baseline.run)
+    rerun = farm.submit_rerun(lab.baseline.run)
     assert ([each.status for each in rerun.wait()], farm.get("last").id) == (["ok"], rerun.id)
 
     # The admin's token now lives in its file alone, and retention spares the baseline's run.

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from kernelfarm.client.connection import Connection
 from kernelfarm.client.git import Revision
 from kernelfarm.client.records import Records
-from kernelfarm.client.run import Run
+from kernelfarm.client.run import stored_run
 from kernelfarm.client.submission import context_of
 from kernelfarm.model.overview import Context
 from kernelfarm.model.result import Result
@@ -46,4 +46,4 @@ class Ledger:
     def earlier_results(self) -> Iterator[Result]:
         """Jobs that a killed client has left on a tracker are waited for."""
         for each in reversed(self._records.runs(_MOST_RUNS, own=True, kind=KIND, labels=self._own | {_PHASE: TRYING})):
-            yield from Run.stored(self._connection, each.run).wait()
+            yield from stored_run(self._connection, each.run).wait()
