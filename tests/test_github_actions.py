@@ -8,6 +8,7 @@ import yaml
 
 from tests.support.cluster import Cluster
 from tests.support.kernels import write_sleeper
+from tests.support.processes import wait_until
 
 WORKFLOW = Path(__file__).parent.parent / "examples/github-actions/kernels.yml"
 
@@ -23,7 +24,9 @@ def test_its_steps_gate_a_pull_request(tmp_path):
     workflow = yaml.safe_load(WORKFLOW.read_text())
     scripts = {step["name"]: step["run"] for step in workflow["jobs"]["kernels"]["steps"] if "run" in step}
     with Cluster(tmp_path / "cluster", secure=True) as cluster:
-        cluster.tracker("--with-workers", grace=60)
+        cluster.tracker("--with-workers")
+        farm = cluster.connect()
+        wait_until(lambda: len(farm.status().workers) == 2)
         given = {"RUNNER_TEMP": tmp_path, "GITHUB_STEP_SUMMARY": tmp_path / "step.md", "GITHUB_RUN_ID": 7}
         given |= {"KFARM_HOME": tmp_path / "home", "KFARM_TRACKER": cluster.url, "BENCHES": workflow["env"]["BENCHES"]}
         given |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
