@@ -1,0 +1,172 @@
+"""The Python API, the command line and the JSON only grow."""
+
+import dataclasses
+import enum
+import inspect
+import json
+import typing
+from importlib import resources
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import kernelfarm as kf
+from kernelfarm.cli.main import make_app
+from kernelfarm.client.admin import Access, Invitation
+from kernelfarm.client.baselines import Baselines
+from kernelfarm.testing import DeviceFarm
+from tests.support.cluster import Cluster
+from tests.support.kernels import write_sleeper
+from tests.support.promises import assert_kept
+
+# What a class may be used as, and the protocols that it may take part in.
+BASES = (Exception, ValueError, list, tuple, enum.StrEnum)
+SPECIAL = ("__enter__", "__iter__", "_repr_html_")
+
+
+def is_ours(thing):
+    return getattr(thing, "__module__", "").startswith("kernelfarm")
+
+
+def facts_of_function(name, function):
+    """A new parameter needs a default, since a list of the required ones is a fact too."""
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+    yield f"{name}({', '.join(each.name for each in named if each.default is each.empty)})"
+    for position, each in enumerate(parameters, 1):
+        place = f" at {position}" if each.kind == each.POSITIONAL_OR_KEYWORD else ""
+        if place or each not in named or each.default is not each.empty:
+            yield f"{name} takes {each.replace(annotation=each.empty)}{place}"
+
+
+def facts_of_class(kind, seen):
+    seen.add(kind)
+    name = kind.__name__
+    yield from (
+        f"{name} is a {base.__name__}" for base in kind.__mro__[1:] if base in BASES or base.__name__ in kf.__all__
+    )
+    if issubclass(kind, enum.Enum):
+        yield from (f"{name}.{each.name} = {each.value}" for each in kind)
+        return
+    for attribute, value in (item for base in kind.__mro__ if is_ours(base) for item in vars(base).items()):
+        if attribute in SPECIAL or not attribute.startswith("_"):
+            function = inspect.unwrap(value)
+            yield from (
+                facts_of_function(f"{name}.{attribute}", function)
+                if inspect.isfunction(function)
+                else [f"{name}.{attribute}"]
+            )
+    if dataclasses.is_dataclass(kind):
+        for field, hint in typing.get_type_hints(kind).items():
+            yield f"{name}.{field}"
+            for part in classes_in(hint):
+                # A stored job is the protocol's message, which has a test of its own.
+                if part not in seen and part.__module__ != "kernelfarm.model.job":
+                    yield from facts_of_class(part, seen)
+
+
+def classes_in(hint):
+    if isinstance(hint, type) and is_ours(hint):
+        yield hint
+    for argument in typing.get_args(hint):
+        yield from classes_in(argument)
+
+
+def test_the_python_api(farm):
+    facts, seen = [f"kernelfarm.{name}" for name in kf.__all__], set()
+    exported = [getattr(kf, name) for name in kf.__all__]
+    for thing in (*exported, Access, Baselines, DeviceFarm, Invitation):
+        if inspect.isfunction(thing):
+            facts += facts_of_function(thing.__name__, thing)
+        elif inspect.isclass(thing):
+            facts += facts_of_class(thing, seen)
+    facts += facts_of_function("Benchmark", kf.Benchmark.__init__)
+    run = farm.submit("op:softmax", samples=1, warmup=0)
+    for made in (farm, run, run.wait(), run.comparisons, DeviceFarm(farm, farm.devices()[0])):
+        facts += [f"{type(made).__name__}.{name}" for name in vars(made) if not name.startswith("_")]
+    assert_kept("python", facts)
+
+
+@pytest.mark.needs("tvm")
+def test_the_runner_for_tvm():
+    from kernelfarm.tvm import FarmRunner
+
+    assert_kept("tvm", facts_of_function("FarmRunner", FarmRunner.__init__))
+
+
+def facts_of_command(name, command):
+    yield f"{name} needs: {' '.join(each.opts[0] for each in command.params if each.required) or 'nothing'}"
+    for position, each in enumerate((each for each in command.params if each.param_type_name == "argument"), 1):
+        yield f"{name} argument {position}{' repeats' * (each.nargs < 0)}"
+    for option in (each for each in command.params if each.param_type_name == "option"):
+        default = "" if option.default in (None, False) else f" = {option.default}"
+        for flag in (*option.opts, *option.secondary_opts):
+            yield f"{name} {flag}{' VALUE' * (not option.is_flag)}{default}"
+        yield from [f"{name} {option.opts[0]} repeats"] * option.multiple
+        yield from [f"{name} {option.opts[0]} from {option.envvar}"] * bool(option.envvar)
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from facts_of_command(f"{name} {word}", inner)
+
+
+def test_the_command_line():
+    assert_kept("commands", facts_of_command("kfarm", typer.main.get_command(make_app())))
+
+
+def test_the_manifests_keys():
+    schema = json.loads(resources.files("kernelfarm.manifest").joinpath("manifest.schema.json").read_text())
+    tables = {"manifest": schema, "case": schema["properties"]["case"]["items"], **schema["definitions"]}
+    assert_kept("manifest", [f"{name}.{key}" for name, table in tables.items() for key in table.get("properties", ())])
+
+
+KINDS = {dict: "object", list: "list", str: "text", bool: "boolean", int: "number", float: "number"}
+KINDS[type(None)] = "null"
+# Objects of one shape, wherever they are.
+SHAPES = {"results": "result", "best": "result", "runner_up": "result", "device": "device", "timing": "timing"}
+SHAPES |= {"build": "build", "context": "context", "comparisons": "comparison", "comparison": "comparison"}
+
+
+def facts_of_json(path, value):
+    if path not in SHAPES.values():
+        yield f"{path}: {KINDS[type(value)]}"
+    if isinstance(value, list):
+        for item in value:
+            yield from facts_of_json(f"{path}[]", item) if isinstance(item, dict) else ()
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        if key in SHAPES and isinstance(inner, dict | list):
+            yield f"{path}.{key}: {'list of ' * isinstance(inner, list)}{SHAPES[key]}"
+            for item in inner if isinstance(inner, list) else [inner]:
+                yield from facts_of_json(SHAPES[key], item)
+        else:
+            yield from facts_of_json(f"{path}.{key}", inner)
+
+
+@pytest.mark.needs("cc")
+def test_the_json(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_sleeper(tmp_path / "k", top="flops = 4\nbytes = 32")
+    write_sleeper(tmp_path / "slow", 8000)
+    quick, facts = "--samples=6 --warmup=1", []
+    with Cluster(tmp_path / "cluster", secure=True) as cluster:
+        cluster.tracker()
+        cluster.builder()
+        cluster.cpu_server("lab")
+        fixed = {"KFARM_COMMIT": "c0ffee", "KFARM_BRANCH": "main", "KFARM_HOME": str(tmp_path / "home")}
+        environment = cluster.environment("admin") | fixed
+        for line, exits in [
+            *((line, 0) for line in ("devices", "ops", "init mine", "target cuda", f"login {cluster.url}")),
+            *((line, 0) for line in (f"run k {quick} --label=a=b", "show last", "rerun last", "build k -o built")),
+            *((line, 0) for line in (f"baseline save main k {quick}", "baseline update main", "baseline list")),
+            (f"regress slow --baseline=main --margin=0.4 {quick}", 1),
+            (f"compare slow k --margin=0.4 {quick}", 0),
+            (f"tune k -D US=100,8000 {quick}", 0),
+            *((line, 0) for line in ("history sleeper", "baseline delete main", "doctor", "quota u --jobs=9")),
+            *((line, 0) for line in ("run k --on=cuda --wait-for-device=600 --detach", "status", "cancel last")),
+            *((line, 0) for line in ("limits", "token create", "token list", "drain lab", "undrain lab")),
+        ]:
+            words = line.split()
+            name = " ".join(words[: 1 + (words[0] in ("baseline", "token"))])
+            done = CliRunner().invoke(make_app(words[0]), [*words, "--json"], env=environment, catch_exceptions=False)
+            assert done.exit_code == exits, done.output
+            facts += facts_of_json(name, json.loads(done.stdout))
+    assert_kept("json", facts)
