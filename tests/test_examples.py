@@ -68,12 +68,3 @@ def test_a_short_soak_loses_nothing():
     done = subprocess.run(command, capture_output=True, text=True)
     # Whether memory is flat is for the full run to say.
     assert re.findall(r"^[a-z ]+: (\d+)$", done.stdout, re.M) == ["0"] * 5, done.stdout + done.stderr
-
-
-@pytest.mark.needs("cc")
-@pytest.mark.usefixtures("farm")
-def test_the_python_in_the_docs_runs(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
-        exec(code, {})
-    assert re.findall(r"\bok\b", capsys.readouterr().out) == ["ok"] * 3

@@ -1,0 +1,122 @@
+"""The docs' examples are run, and what they name exists."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+from kernelfarm.cli.main import make_app
+
+ROOT = Path(__file__).parent.parent
+PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+BLOCK = re.compile(r"^ *```(\w*)(?: file=(\S+))?\n(.*?)^ *```", re.S | re.M)
+
+
+def blocks(page, language):
+    return [body for kind, _, body in BLOCK.findall(PAGES[page]) if kind == language]
+
+
+def run_line(line, folder):
+    """It must succeed, unless its comment says that it exits 1."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-c", line], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == ("# exits 1" in line), f"{line}\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+@pytest.mark.needs("cc", "opencl")
+@pytest.mark.usefixtures("farm")
+def test_the_tutorial(tmp_path):
+    printed = ""
+    for language, name, body in BLOCK.findall(PAGES["docs/tutorial.md"]):
+        if name:
+            (tmp_path / name).write_text(body)
+        elif language == "sh":
+            printed = "".join(run_line(line, tmp_path) for line in body.splitlines())
+        elif not language:  # what the last commands printed, on some other machine
+            for outcome in re.findall(r"\b(?:passed|memory_error|slower|faster|best:)", body):
+                assert outcome in printed
+    assert "<html" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.needs("cc")
+def test_the_readmes_tour(farm, tmp_path):
+    (tour,) = [each for each in blocks("README.md", "sh") if each.startswith("kfarm init")]
+    # With time for no verdict, since this is no test of how quiet the machine is.
+    options = {"run": "--samples 3", "baseline": "--samples 3", "regress": "--samples 3 --budget 0.1"}
+    lines = [f"{line.partition('#')[0]} {options.get(line.split()[1], '')}" for line in tour.splitlines()]
+    assert "A: baseline:main" in [run_line(line, tmp_path) for line in lines][-1]
+    farm.baselines.delete("main")
+
+
+@pytest.mark.needs("cc")
+@pytest.mark.usefixtures("farm")
+def test_the_manifest_in_the_reference(tmp_path):
+    shutil.copytree(ROOT / "examples/saxpy", tmp_path / "k")
+    (tmp_path / "k/saxpy.toml").write_text(blocks("docs/manifest.md", "toml")[0])
+    assert run_line("kfarm run k --on cpu --samples 1", tmp_path).count("passed") == 2
+
+
+@pytest.mark.needs("cc")
+@pytest.mark.usefixtures("farm")
+def test_the_python_api(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    for code in blocks("docs/python.md", "python"):
+        exec(code, {})
+    assert re.findall(r"\bok\b", capsys.readouterr().out) == ["ok"] * 3
+
+
+@pytest.fixture(scope="module")
+def kfarm():
+    return typer.main.get_command(make_app())
+
+
+def flags_of(command):
+    return {flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag.startswith("-")}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_that_is_shown_exists_with_its_options(kfarm, page):
+    scripts = "".join(blocks(page, "sh")).replace("\\\n", " ")
+    lines = re.findall(r"`(kfarm [^`]+)`", PAGES[page])
+    lines += re.findall(r"(?:^|[$&(|] *|bootstrap.py )(kfarm [^\n|;&)`]+)", scripts, re.M)
+    for line in lines:
+        command, words = kfarm, [word.strip("[]") for word in shlex.split(line.replace("\\|", " "), comments=True)[1:]]
+        while hasattr(command, "commands") and words and words[0][0].islower():
+            assert words[0] in command.commands, line
+            command = command.commands[words.pop(0)]
+        used = {found[0] for word in words if (found := re.match(r"--[a-z][\w-]*|-[a-zA-Z]", word))}
+        assert used <= flags_of(command) | {"--help"}, line
+
+
+def test_every_command_and_option_is_in_the_docs(kfarm):
+    text, commands, missing = "".join(PAGES.values()), list(kfarm.commands.items()), []
+    for name, command in commands:
+        commands += getattr(command, "commands", {}).items()
+        names = [[name], *(each.opts for each in command.params if each.opts[0].startswith("-"))]
+        missing += [each[0] for each in names if not any(re.search(rf"[` ]{one}(?![\w-])", text) for one in each)]
+    assert missing == []
+
+
+def anchors_in(text):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", text), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", BLOCK.sub("", PAGES[page])):
+        path, _, anchor = link.partition("#")
+        place = (ROOT / page).parent / path if path else ROOT / page
+        assert place.exists(), link
+        assert not anchor or anchor in anchors_in(place.read_text()), link
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if page != "README.md" and f"]({page})" not in PAGES["README.md"]] == []
