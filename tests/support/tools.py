@@ -14,8 +14,8 @@ from kernelfarm.worker.sandbox.policy import find_level
 BACKENDS = {"cpu": "cc", "opencl": "opencl", "vulkan": "vulkan"}
 
 
-def _succeeds(code):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+def _succeeds(code, python=sys.executable):
+    return shutil.which(python) and subprocess.run([python, "-c", code], capture_output=True).returncode == 0
 
 
 def _in_rocm(path):
@@ -27,6 +27,7 @@ _VULKAN_LAYERS = "[layer.layerName for layer in vulkan.vkEnumerateInstanceLayerP
 _ANY_VULKAN_DEVICE = "from kernelfarm_device_server.backends.vulkan import BACKEND; assert BACKEND.find_devices()"
 # Google Benchmark's own tool.
 COMPARE_PY = Path("/usr/share/benchmark/compare.py")
+PYTHONS = ("3.11", "3.12", "3.13")
 # The programs that each needs on PATH, and the packages that have them.
 _PROGRAMS = {
     "actionlint": ("actionlint", "conda-forge's actionlint"),
@@ -43,6 +44,11 @@ _PROGRAMS = {
     "systemd": ("systemd-analyze", "systemd"),
 }
 _CHECKS = {
+    # It is run, since a version manager puts every release's name on PATH.
+    **{
+        name: (functools.partial(_succeeds, "import venv", name), f"no {name}: install it, from conda-forge or Debian")
+        for name in (f"python{each}" for each in PYTHONS)
+    },
     "compare.py": (COMPARE_PY.exists, "no compare.py of Google Benchmark's: install libbenchmark-tools"),
     "cc": (lambda: shutil.which("cc"), "no C compiler: install gcc"),
     "c++": (lambda: shutil.which("c++"), "no C++ compiler: install g++"),
