@@ -18,7 +18,8 @@ from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.scheduler.records import JobRecord
 from kernelfarm_tracker.store.database import open_sqlite
-from kernelfarm_tracker.store.store import RunRecord, Store
+from kernelfarm_tracker.store.rows import RunRecord
+from kernelfarm_tracker.store.store import Store
 from tests.support import jobs
 from tests.support.deployment import free_port
 

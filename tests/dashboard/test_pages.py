@@ -15,7 +15,7 @@ from kernelfarm_tracker.dashboard import renderer
 from kernelfarm_tracker.dashboard.shared_look import SharedLook
 from kernelfarm_tracker.result_batches import RESULTS_IN_A_READ
 from kernelfarm_tracker.scheduler import events, views
-from kernelfarm_tracker.store.store import RunRecord
+from kernelfarm_tracker.store.rows import RunRecord
 from tests.dashboard.hosted import hosted, in_a_loop
 from tests.reports import made_up
 from tests.support import jobs

@@ -16,9 +16,10 @@ from kernelfarm_tracker.replicas import replica
 from kernelfarm_tracker.replicas.election import Election
 from kernelfarm_tracker.storage import Storage
 from kernelfarm_tracker.store import tables
+from kernelfarm_tracker.store.changes import Changes
 from kernelfarm_tracker.store.database import alone, migrate
 from kernelfarm_tracker.store.postgres import Postgres
-from kernelfarm_tracker.store.store import Changes, DeposedError, Store
+from kernelfarm_tracker.store.store import DeposedError, Store
 from tests.support.processes import wait_until
 from tests.support.stores import query
 

@@ -7,7 +7,8 @@ import pytest
 from kernelfarm import FarmError
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.store.database import open_sqlite
-from kernelfarm_tracker.store.store import RunRecord, Store
+from kernelfarm_tracker.store.rows import RunRecord
+from kernelfarm_tracker.store.store import Store
 
 
 def write_runs(path, names, seen):

@@ -22,9 +22,11 @@ from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.retention import Retention
 from kernelfarm_tracker.scheduler.records import Binding, Ceiling, JobRecord, LeaseRecord
 from kernelfarm_tracker.store import tables
+from kernelfarm_tracker.store.changes import Changes
 from kernelfarm_tracker.store.database import MIGRATIONS, alone, migrate, open_sqlite
 from kernelfarm_tracker.store.postgres import Postgres
-from kernelfarm_tracker.store.store import BlobRecord, Changes, RunFilter, RunRecord, Store
+from kernelfarm_tracker.store.rows import BlobRecord, RunRecord
+from kernelfarm_tracker.store.store import RunFilter, Store
 from tests.support.jobs import device, job, product
 
 
@@ -126,7 +128,10 @@ def test_unfinished_jobs_come_back_whole_and_in_queue_order(connect):
 
     store = Store(connect())
     assert (store.unfinished().records, store.unfinished().totals) == (waiting, {"z": 4, "a": 1})
-    assert store.results("z") == (4, [wire.to_bytes(done.result)])
+    assert (store.count_jobs("z"), store.results_after("z", None, (0, 0), 9)) == (
+        4,
+        [(1, 0, wire.to_bytes(done.result))],
+    )
     assert len(store.submitted_jobs("z")) == 3
     assert [(run.run, run.total, run.finished, run.failed) for run in store.latest_runs(5)] == [
         ("a", 1, 0, 0),
@@ -197,6 +202,6 @@ def test_retention_takes_whole_runs_by_their_end_in_batches(connect, monkeypatch
         return deleted, len(batches)
 
     assert asyncio.run(clean()) == (4, 3)
-    assert {run: store.results(run)[0] for run in ends if store.run(run)} == dict.fromkeys(
+    assert {run: store.count_jobs(run) for run in ends if store.run(run)} == dict.fromkeys(
         ["baseline", "recent", "unfinished"], 2
     )

@@ -14,9 +14,10 @@ from kernelfarm.model.records import Baseline, BaselineChange, BaselineSummary, 
 from kernelfarm.model.result import Result, job_position
 from kernelfarm.transport import wire
 from kernelfarm_tracker.access.keyring import Caller
-from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.access.refusal import RefusalError, no_such_run
 from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.journal import Journal
+from kernelfarm_tracker.result_batches import result_batches
 from kernelfarm_tracker.store.store import Store
 
 
@@ -60,7 +61,7 @@ class Baselines:
                     return known.summary
                 problem = f"there is already a baseline '{name}'. `kfarm baseline update` changes it."
                 raise RefusalError(StatusCode.ALREADY_EXISTS, problem)
-            jobs = await self._journal.read(lambda store: _kept_jobs(store, run))
+            jobs = await _read_kept_jobs(self._journal, run)
             if change == BaselineChange.MERGE:
                 renewed, old = {each.job.name for each in jobs}, wire.from_bytes(Baseline, await self.serialised(name))
                 jobs = [*(each for each in old.jobs if each.job.name not in renewed), *jobs]
@@ -103,17 +104,24 @@ class Baselines:
         return (digest for known in self._known.values() for digest in known.digests)
 
 
-def _kept_jobs(store: Store, run: RunSummary) -> list[KeptJob]:
-    total, serialised = store.results(run.run)
+async def _read_kept_jobs(journal: Journal, run: RunSummary) -> list[KeptJob]:
+    results = [each async for batch in result_batches(journal, run.run) for each in batch]
+    total, jobs = await journal.read(lambda store: (store.count_jobs(run.run), store.submitted_jobs(run.run)))
+    if not total:  # retention has just taken it
+        raise no_such_run(run.run)
+    return await asyncio.to_thread(_kept_jobs, run, total, jobs, results)
+
+
+def _kept_jobs(run: RunSummary, total: int, jobs: Sequence[bytes], results: Sequence[bytes]) -> list[KeptJob]:
     stored: dict[int, list[Sighting]] = {}
-    for result in (wire.from_bytes(Result, each) for each in serialised):
+    for result in (wire.from_bytes(Result, each) for each in results):
         if result.timing:
             stored.setdefault(job_position(result.job)[0], []).append(sighting_of(result, run))
     if lacking := total - sum(map(len, stored.values())):
         problem = f"a baseline needs a timing for every job, and {lacking} of the {total} of run {run.run} have none."
         raise RefusalError(StatusCode.INVALID_ARGUMENT, problem)
-    jobs = (wire.from_bytes(Job, each) for each in store.submitted_jobs(run.run))
-    return [KeptJob(dataclasses.replace(job, pairing=None), tuple(stored[at])) for at, job in enumerate(jobs, 1)]
+    unpaired = (dataclasses.replace(wire.from_bytes(Job, each), pairing=None) for each in jobs)
+    return [KeptJob(job, tuple(stored[at])) for at, job in enumerate(unpaired, 1)]
 
 
 def _summarise(name: str, user: str, run: RunSummary, jobs: Sequence[KeptJob]) -> BaselineSummary:

@@ -27,7 +27,8 @@ from kernelfarm_tracker.scheduler.instructions import (
     SaveJob,
 )
 from kernelfarm_tracker.scheduler.records import JobRecord, Owner
-from kernelfarm_tracker.store.store import RunRecord, Store
+from kernelfarm_tracker.store.rows import RunRecord
+from kernelfarm_tracker.store.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.mailbox import Mailbox
 from kernelfarm_tracker.objects.interface import ObjectsAwayError, ObjectStore, Reader, new_name
-from kernelfarm_tracker.store.store import BlobRecord
+from kernelfarm_tracker.store.rows import BlobRecord
 
 T = TypeVar("T")
 

@@ -12,8 +12,9 @@ from grpc import StatusCode
 
 from kernelfarm.model.errors import FarmError
 from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.store.changes import Changes
 from kernelfarm_tracker.store.database import cause_of, is_outage
-from kernelfarm_tracker.store.store import Changes, DeposedError, Store
+from kernelfarm_tracker.store.store import DeposedError, Store
 
 T = TypeVar("T")
 

@@ -9,3 +9,7 @@ class RefusalError(Exception):
     def __init__(self, code: StatusCode, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+def no_such_run(run: str) -> RefusalError:
+    return RefusalError(StatusCode.NOT_FOUND, f"there is no run '{run[:80]}'. `kfarm status` lists the latest.")

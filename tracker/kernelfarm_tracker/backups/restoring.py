@@ -23,7 +23,8 @@ from kernelfarm_tracker.replicas.agreement import agree_on_blobs
 from kernelfarm_tracker.storage import BLOBS, DATABASE, Storage
 from kernelfarm_tracker.store import tables
 from kernelfarm_tracker.store.database import alone, migrate, open_sqlite
-from kernelfarm_tracker.store.store import BlobRecord, DeposedError, Store
+from kernelfarm_tracker.store.rows import BlobRecord
+from kernelfarm_tracker.store.store import DeposedError, Store
 
 
 def restore(backup: Path, storage: Storage, keys: Path) -> Contents:

@@ -9,6 +9,7 @@ from kernelfarm.model.overview import RunSummary
 from kernelfarm.reports.formats import FORMATS
 from kernelfarm.reports.report import HISTORY_RUNS
 from kernelfarm_tracker import history
+from kernelfarm_tracker.access.refusal import no_such_run
 from kernelfarm_tracker.baselines import Baselines
 from kernelfarm_tracker.dashboard.layout import frame_of, respond, slice_of
 from kernelfarm_tracker.dashboard.renderer import Renderer
@@ -16,13 +17,12 @@ from kernelfarm_tracker.dashboard.stored import RunLists
 from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.result_batches import result_batches
 from kernelfarm_tracker.scheduler import views
-from kernelfarm_tracker.services.farm import RUN_ID, no_such_run
+from kernelfarm_tracker.services.farm import LONGEST_TITLE, RUN_ID
 from kernelfarm_tracker.store.store import RunFilter
 
 RUNS_IN_A_PAGE = 25
 _PENDING_IN_A_REPORT, _FURTHEST_PLACE = 10, 2000
 _BY_EXTENSION = {each.extensions[0].lstrip("."): each for each in FORMATS.values()}
-_LONGEST_TITLE = 200
 
 
 class RecordPages:
@@ -101,7 +101,7 @@ class RecordPages:
     async def _recent_benchmarks(self) -> list[str]:
         """The store has only digests of names, but a run's title lists them, as far as there is room."""
         runs = await self._journal.read(lambda store: store.find_runs(HISTORY_RUNS, RunFilter(kinds=history.KINDS)))
-        titled = (run.title.split(", ")[: -1 if len(run.title) >= _LONGEST_TITLE else None] for run in runs)
+        titled = (run.title.split(", ")[: -1 if len(run.title) >= LONGEST_TITLE else None] for run in runs)
         kept = (each.benchmarks for each in self._baselines.summaries)
         return sorted({name for names in (*titled, *kept) for name in names})
 

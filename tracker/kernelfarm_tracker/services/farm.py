@@ -21,15 +21,18 @@ from kernelfarm.v1 import farm_pb2, farm_pb2_grpc, job_pb2, result_pb2
 from kernelfarm.version import __version__
 from kernelfarm_tracker.access.admission import Admission
 from kernelfarm_tracker.access.guard import CALLER
-from kernelfarm_tracker.access.refusal import RefusalError
+from kernelfarm_tracker.access.refusal import RefusalError, no_such_run
 from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.mailbox import Mailbox
+from kernelfarm_tracker.result_batches import result_batches
 from kernelfarm_tracker.scheduler import events, views
 from kernelfarm_tracker.scheduler.instructions import Publish
 from kernelfarm_tracker.services.blobs import blob_errors
-from kernelfarm_tracker.store.store import RunFilter, RunRecord
+from kernelfarm_tracker.store.rows import RunRecord
+from kernelfarm_tracker.store.store import RunFilter
 
 RUN_ID = re.compile(r"\w{1,64}", re.ASCII)
+LONGEST_TITLE = 200
 PROGRESS_S = 0.25
 PENDING_PER_UPDATE = 8
 WATCHED_PLACES, PLACES_S = 2000, 1.0
@@ -62,7 +65,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
                 jobs = [] if known else await self._admit(request)  # a repeat has passed the limits once
                 news = held.enter_context(engine.watching(run))
                 if not known:
-                    title = ", ".join(dict.fromkeys(job.name for job in jobs))[:200]
+                    title = ", ".join(dict.fromkeys(job.name for job in jobs))[:LONGEST_TITLE]
                     origin = caller.token.name, request.priority, _read_context(request)
                     engine.submit(RunRecord(run, title, time.time(), request.attached, fingerprint, *origin), jobs)
             await engine.journal.durable()
@@ -158,10 +161,12 @@ class FarmService(farm_pb2_grpc.FarmServicer):
                 raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
 
     async def _stored(self, run: str) -> tuple[int, list[result_pb2.Result]]:
-        total, stored = await self._engine.journal.read(lambda store: store.results(run))
-        if not total:
+        journal = self._engine.journal
+        results = [result_pb2.Result.FromString(each) async for batch in result_batches(journal, run) for each in batch]
+        # Counted last, since meanwhile "all" may have added jobs, or retention have taken the run.
+        if not (total := await journal.read(lambda store: store.count_jobs(run))):
             raise no_such_run(run)
-        return total, [result_pb2.Result.FromString(result) for result in stored]
+        return total, results
 
     def _shared_places(self) -> views.Places:
         """Ranking a line for each of its watchers would take time in the square of their number."""
@@ -215,7 +220,3 @@ def _fingerprint(request: farm_pb2.SubmitRequest) -> str:
     for job in request.jobs:
         digest.update(job.SerializeToString(deterministic=True))
     return digest.hexdigest()
-
-
-def no_such_run(run: str) -> RefusalError:
-    return RefusalError(StatusCode.NOT_FOUND, f"there is no run '{run[:80]}'. `kfarm status` lists the latest.")

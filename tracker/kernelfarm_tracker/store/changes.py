@@ -1,0 +1,88 @@
+"""All that one transaction writes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from kernelfarm.model.access import Quota, Token
+from kernelfarm.model.records import Baseline
+from kernelfarm.model.tasks import Product
+from kernelfarm.transport import wire
+from kernelfarm_tracker.scheduler.records import Ceiling, JobRecord
+from kernelfarm_tracker.store.rows import (
+    BlobRecord,
+    RunRecord,
+    baseline_row,
+    build_row,
+    changed_job_row,
+    new_job_row,
+    run_row,
+)
+from kernelfarm_tracker.store.tables import baselines, blobs, builds, ceilings, drains, jobs, quotas, runs, tokens
+
+# Built once: making a statement costs more than running it.
+_INSERT = {table: table.insert() for table in (runs, jobs, builds, ceilings, tokens, quotas, baselines, drains, blobs)}
+_DELETE = {
+    table: table.delete().where(*(column == sa.bindparam(column.name) for column in table.primary_key))
+    for table in _INSERT
+}
+_UPDATE_JOB = jobs.update().where(*(column == sa.bindparam(f"its_{column.name}") for column in jobs.primary_key))
+_DELETE_EVICTED = builds.delete().where(builds.c.binary == sa.bindparam("digest"))
+_END_RUN = runs.update().where(runs.c.id == sa.bindparam("run"))
+_EXPIRE = [column.table.delete().where(column == sa.bindparam("expired")) for column in (jobs.c.run, runs.c.id)]
+
+Write = tuple[sa.Executable, list[dict[str, Any]]]
+
+
+@dataclass(slots=True)
+class Changes:
+    """A job that changes twice is written once."""
+
+    runs: list[RunRecord] = field(default_factory=list)
+    new_jobs: dict[str, JobRecord] = field(default_factory=dict)
+    changed_jobs: dict[str, JobRecord] = field(default_factory=dict)
+    builds: dict[tuple[str, str], Product] = field(default_factory=dict)
+    ceilings: dict[tuple[str, ...], Ceiling] = field(default_factory=dict)
+    # By the digest of its secret. Here and below, None deletes one.
+    tokens: dict[str, Token | None] = field(default_factory=dict)
+    quotas: dict[str, Quota] = field(default_factory=dict)
+    evicted: list[str] = field(default_factory=list)
+    baselines: dict[str, Baseline | None] = field(default_factory=dict)
+    drains: dict[str, bool] = field(default_factory=dict)
+    blobs: dict[str, BlobRecord | None] = field(default_factory=dict)
+    # Runs: when each ended, and those to delete.
+    ended: dict[str, float] = field(default_factory=dict)
+    expired: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(getattr(self, name) for name in self.__slots__)
+
+    def put_job(self, record: JobRecord, is_new: bool) -> None:
+        (self.new_jobs if is_new or record.id in self.new_jobs else self.changed_jobs)[record.id] = record
+
+    def writes(self) -> list[Write]:
+        """Return each statement with its rows, in the order in which they must run."""
+        replaced: dict[sa.Table, list[dict[str, Any]]] = {
+            builds: [build_row(key, product) for (key, _), product in self.builds.items()],
+            ceilings: [{**each._asdict(), "probe": each.probe.value} for each in self.ceilings.values()],
+            quotas: [{"user": user, "quota": wire.to_bytes(quota)} for user, quota in self.quotas.items()],
+        }
+        writes: list[Write] = [
+            (_INSERT[runs], [run_row(run) for run in self.runs]),
+            (_INSERT[jobs], [new_job_row(record) for record in self.new_jobs.values()]),
+            (_UPDATE_JOB, [changed_job_row(record) for record in self.changed_jobs.values()]),
+            (_DELETE_EVICTED, [{"digest": digest} for digest in self.evicted]),
+            *((each[table], rows) for table, rows in replaced.items() for each in (_DELETE, _INSERT)),
+            (_DELETE[baselines], [{"name": name} for name in self.baselines]),
+            (_INSERT[baselines], [baseline_row(each) for each in self.baselines.values() if each]),
+            (_DELETE[drains], [{"name": name} for name in self.drains]),
+            (_INSERT[drains], [{"name": name} for name, drained in self.drains.items() if drained]),
+            (_DELETE[tokens], [{"digest": digest} for digest in self.tokens]),
+            (_INSERT[tokens], [{"digest": at, "token": wire.to_bytes(it)} for at, it in self.tokens.items() if it]),
+            (_DELETE[blobs], [{"digest": digest} for digest in self.blobs]),
+            (_INSERT[blobs], [each._asdict() for each in self.blobs.values() if each]),
+            (_END_RUN, [{"run": run, "ended": when} for run, when in self.ended.items()]),
+            *((statement, [{"expired": run} for run in self.expired]) for statement in _EXPIRE),
+        ]
+        return [(statement, rows) for statement, rows in writes if rows]
