@@ -22,6 +22,11 @@ def checked(digest: str) -> str:
     return digest
 
 
+def require_match(claimed: str, actual: str) -> None:
+    if actual != claimed:
+        raise DigestError(f"the bytes sent as {claimed} have the digest {actual}")
+
+
 def sync_folder(path: Path) -> None:
     """Make a rename in it survive a power cut."""
     folder = os.open(path, os.O_RDONLY)
@@ -83,8 +88,7 @@ class VerifiedWriter:
         self._file.write(data)
 
     def commit(self, *, sync_rename: bool = True) -> None:
-        if self._hash.hexdigest() != self._digest:
-            raise DigestError(f"the bytes sent as {self._digest} have the digest {self._hash.hexdigest()}")
+        require_match(self._digest, self._hash.hexdigest())
         self._file.flush()
         if self._durable:
             os.fsync(self._file.fileno())

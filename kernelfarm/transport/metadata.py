@@ -24,10 +24,9 @@ LEADING = "kfarm-leading-s"
 
 def to_send(token: str | None) -> Metadata:
     release = ("kfarm-release", f"{__version__} {REVISION} {OLDEST_REVISION}")
-    return release, ("authorization", f"Bearer {token}") if token else (
-        "kfarm-user-bin",
-        _own_name().encode(errors="replace"),
-    )
+    if token:
+        return release, ("authorization", f"Bearer {token}")
+    return release, ("kfarm-user-bin", _own_name().encode(errors="replace"))
 
 
 def read_secret(received: Received) -> str:

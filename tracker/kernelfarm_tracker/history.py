@@ -1,13 +1,12 @@
-"""A benchmark's past timings."""
+"""Reads a benchmark's past timings from the store."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 
 from kernelfarm.model.overview import RunSummary
-from kernelfarm.model.records import PastTiming, sighting_of
-from kernelfarm.model.result import Result
-from kernelfarm.transport import wire
+from kernelfarm.model.records import PastTiming
 from kernelfarm_tracker.journal import Journal
+from kernelfarm_tracker.past_timings import timings_in
 from kernelfarm_tracker.result_batches import result_batches
 from kernelfarm_tracker.store.store import RunFilter
 
@@ -33,15 +32,5 @@ async def past_timings(journal: Journal, wanted: RunFilter, runs: int = DEFAULT_
     """Return them oldest first."""
     by_run: dict[str, list[PastTiming]] = {}
     async for run, batch in past_results(journal, wanted, runs):
-        by_run.setdefault(run.run, []).extend(await asyncio.to_thread(_timings_in, run, batch))
+        by_run.setdefault(run.run, []).extend(await asyncio.to_thread(timings_in, run, batch))
     return [timing for timings in reversed(by_run.values()) for timing in timings]
-
-
-def _timings_in(run: RunSummary, batch: Sequence[bytes]) -> list[PastTiming]:
-    results = (wire.from_bytes(Result, each) for each in batch)
-    origin = run.context.branch, run.context.dirty, run.context.labels
-    return [
-        PastTiming(each.case, each.sizes, each.defines, each.timing.cache, sighting_of(each, run), *origin)
-        for each in results
-        if each.ok and each.timing
-    ]

@@ -14,7 +14,7 @@ from typing import TypeVar
 from grpc import StatusCode
 
 from kernelfarm.model.limits import Limits
-from kernelfarm.transport.blob_folder import DigestError, checked
+from kernelfarm.transport.blob_folder import checked, require_match
 from kernelfarm_tracker.access.refusal import RefusalError
 from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.journal import Journal
@@ -84,8 +84,7 @@ class IndexedBlobStore(BlobStore):
 
     async def add(self, digest: str, data: bytes) -> None:
         if digest not in self:
-            if (actual := hashlib.sha256(data).hexdigest()) != digest:
-                raise DigestError(f"the bytes sent as {digest} have the digest {actual}")
+            require_match(digest, hashlib.sha256(data).hexdigest())
             self.make_room(len(data), len(data))
             await self._put(digest, data, len(data))
 

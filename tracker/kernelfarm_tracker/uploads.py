@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from grpc import StatusCode
 
-from kernelfarm.transport.blob_folder import DigestError, checked
+from kernelfarm.transport.blob_folder import DigestError, checked, require_match
 from kernelfarm_tracker.access.refusal import RefusalError
 from kernelfarm_tracker.blob_store import UPLOADS, BlobStore
 
@@ -62,8 +62,8 @@ class Upload:
                 _sync_file_range(file.fileno(), held, len(data), _START_WRITING)
             self._hash.update(data)
             self._hashed_bytes = held + len(data)
-            if last and self._hash.hexdigest() != self._digest:
-                raise DigestError(f"the bytes sent as {self._digest} have the digest {self._hash.hexdigest()}")
+            if last:
+                require_match(self._digest, self._hash.hexdigest())
 
 
 class Uploads:

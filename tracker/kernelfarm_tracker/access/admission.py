@@ -15,6 +15,11 @@ from kernelfarm_tracker.scheduler import events
 _RAISE_IT = "or have the tracker's operator raise it."
 
 
+def require_priority(priority: int) -> None:
+    if not LOWEST_PRIORITY <= priority <= HIGHEST_PRIORITY:
+        raise RefusalError(StatusCode.INVALID_ARGUMENT, f"a priority is from {LOWEST_PRIORITY} to {HIGHEST_PRIORITY}.")
+
+
 class Admission:
     def __init__(self, engine: Engine, limits: Limits, quotas: Iterable[Quota]) -> None:
         self._engine, self.limits = engine, limits
@@ -30,10 +35,7 @@ class Admission:
         """This needs no job to be decoded, so a run that is too large costs little."""
         user, unfinished = caller.token.name, self._engine.scheduler.jobs.unfinished_by_user
         quota = self.quotas.get(user, Quota(user))
-        if not LOWEST_PRIORITY <= priority <= HIGHEST_PRIORITY:
-            raise RefusalError(
-                StatusCode.INVALID_ARGUMENT, f"a priority is from {LOWEST_PRIORITY} to {HIGHEST_PRIORITY}."
-            )
+        require_priority(priority)
         highest = quota.priority if quota.priority is not None else HIGHEST_PRIORITY * caller.is_admin
         if priority > highest:
             problem = f"the quota of '{user}' allows a --priority up to {highest}. An admin can raise that."

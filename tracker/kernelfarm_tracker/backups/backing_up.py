@@ -14,13 +14,12 @@ from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.model.records import Baseline
 from kernelfarm.model.validation import DIGEST
 from kernelfarm.transport import wire
-from kernelfarm.transport.blob_client import CHUNK_BYTES
-from kernelfarm.transport.blob_folder import DigestError, VerifiedWriter
+from kernelfarm.transport.blob_folder import DigestError
 from kernelfarm.transport.private_files import write_private
 from kernelfarm.version import __version__
 from kernelfarm_tracker.access.key_folder import FILES as KEY_FILES
 from kernelfarm_tracker.backups.contents import KEYS, Contents, digest_of
-from kernelfarm_tracker.backups.copying import copy_tables
+from kernelfarm_tracker.backups.copying import TRANSFERS, copy_tables, copy_verified
 from kernelfarm_tracker.objects import open_objects
 from kernelfarm_tracker.objects.interface import Reader
 from kernelfarm_tracker.replicas import agreement
@@ -29,7 +28,6 @@ from kernelfarm_tracker.store import tables
 from kernelfarm_tracker.store.database import open_sqlite, revision_of
 from kernelfarm_tracker.store.store import Store
 
-TRANSFERS = 8
 # A job may end, and its blobs be evicted, between the copy of the tables and that of the blobs.
 _TRIES = 3
 
@@ -122,11 +120,3 @@ def _copy_blob(folder: Path, openers: _Openers, digest: str) -> str | None:
         copy_verified(reader, folder / digest)
         return digest
     return None
-
-
-def copy_verified(reader: Reader, path: Path) -> None:
-    """The file's name is its digest."""
-    with VerifiedWriter(path, path.name, durable=True) as writer:
-        while data := reader.read(CHUNK_BYTES):
-            writer.write(data)
-        writer.commit()

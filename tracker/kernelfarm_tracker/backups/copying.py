@@ -1,15 +1,28 @@
-"""Copies a farm's tables between any two databases. It knows them only from the schema."""
+"""Checked copies, for both ways: of a blob, and of the tables between any two databases."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from kernelfarm.model.errors import FarmError
+from kernelfarm.transport.blob_client import CHUNK_BYTES
+from kernelfarm.transport.blob_folder import VerifiedWriter
+from kernelfarm_tracker.objects.interface import Reader
 from kernelfarm_tracker.store import tables
 
+TRANSFERS = 8
 _ROWS_AT_ONCE = 500
+
+
+def copy_verified(reader: Reader, path: Path) -> None:
+    """The file's name is its digest."""
+    with VerifiedWriter(path, path.name, durable=True) as writer:
+        while data := reader.read(CHUNK_BYTES):
+            writer.write(data)
+        writer.commit()
 
 
 def is_empty(connection: sa.Connection) -> bool:

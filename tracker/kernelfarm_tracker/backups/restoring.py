@@ -15,9 +15,8 @@ import sqlalchemy as sa
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.transport.blob_client import CHUNK_BYTES
 from kernelfarm.transport.private_files import write_private
-from kernelfarm_tracker.backups.backing_up import TRANSFERS, copy_verified
 from kernelfarm_tracker.backups.contents import KEYS, Contents, digest_of
-from kernelfarm_tracker.backups.copying import copy_tables, is_empty
+from kernelfarm_tracker.backups.copying import TRANSFERS, copy_tables, copy_verified, is_empty
 from kernelfarm_tracker.objects.interface import new_name
 from kernelfarm_tracker.replicas.agreement import agree_on_blobs
 from kernelfarm_tracker.storage import BLOBS, DATABASE, Storage

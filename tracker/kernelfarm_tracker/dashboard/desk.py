@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from kernelfarm.history import Series, series_of
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.overview import Pending, RunSummary
-from kernelfarm.model.records import PastTiming, sighting_of
+from kernelfarm.model.records import PastTiming
 from kernelfarm.model.result import Result, share_ceilings
 from kernelfarm.reports import charts
 from kernelfarm.reports.as_html import sections_of
@@ -18,6 +18,7 @@ from kernelfarm.reports.report import MOST_HISTORIES, Report
 from kernelfarm.transport import wire
 from kernelfarm_tracker.dashboard.layout import dashboard_pages
 from kernelfarm_tracker.dashboard.renderer import LENGTH
+from kernelfarm_tracker.past_timings import timings_in
 
 _MOST_TIMELINES = 48
 _NICENESS = 10
@@ -35,12 +36,8 @@ class Desk:
     def add_results(self, batch: Sequence[bytes]) -> None:
         self._results += (wire.from_bytes(Result, each) for each in batch)
 
-    def add_past(self, run: RunSummary, batch: Sequence[bytes]) -> None:
-        origin = run.context.branch, run.context.dirty, run.context.labels
-        for each in (wire.from_bytes(Result, serialised) for serialised in batch):
-            if each.ok and each.timing:
-                point = each.case, each.sizes, each.defines, each.timing.cache
-                self._past.setdefault(each.name, []).append(PastTiming(*point, sighting_of(each, run), *origin))
+    def add_past(self, name: str, run: RunSummary, batch: Sequence[bytes]) -> None:
+        self._past.setdefault(name, []).extend(timings_in(run, batch))
 
     def open_report(self, summary: RunSummary, pending: Sequence[Pending]) -> list[str]:
         """Return the benchmarks whose history it would show."""

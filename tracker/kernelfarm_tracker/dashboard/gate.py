@@ -98,10 +98,8 @@ class Gate:
     def _issue(self, secret: str) -> str:
         now, key = time.time(), secrets.token_urlsafe(32)
         self._passes = {each: held for each, held in self._passes.items() if held.expires > now}
-        if (
-            len(own := [each for each, held in self._passes.items() if held.secret == secret])
-            >= MOST_PASSES_FOR_A_TOKEN
-        ):
+        own = [each for each, held in self._passes.items() if held.secret == secret]
+        if len(own) >= MOST_PASSES_FOR_A_TOKEN:
             del self._passes[own[0]]
         self._passes[key] = _Pass(secret, now + PASS_LIFETIME_S)
         return key

@@ -96,7 +96,7 @@ class RecordPages:
 
     async def _send_history(self, wanted: RunFilter) -> None:
         async for run, batch in history.past_results(self._journal, wanted, HISTORY_RUNS):
-            await self._renderer.ask("add_past", run, batch)
+            await self._renderer.ask("add_past", wanted.benchmark, run, batch)
 
     async def _recent_benchmarks(self) -> list[str]:
         """The store has only digests of names, but a run's title lists them, as far as there is room."""

@@ -7,11 +7,11 @@ from typing import Any
 
 from grpc import StatusCode
 
-from kernelfarm.model.access import HIGHEST_PRIORITY, LOWEST_PRIORITY, Quota, Token
+from kernelfarm.model.access import Quota, Token
 from kernelfarm.model.errors import suggest
 from kernelfarm.transport import metadata, wire
 from kernelfarm.v1 import access_pb2, access_pb2_grpc
-from kernelfarm_tracker.access.admission import Admission
+from kernelfarm_tracker.access.admission import Admission, require_priority
 from kernelfarm_tracker.access.guard import CALLER
 from kernelfarm_tracker.access.keyring import Keyring, new_token
 from kernelfarm_tracker.access.refusal import RefusalError
@@ -51,8 +51,7 @@ class AccessService(access_pb2_grpc.AccessServicer):
     async def SetQuota(self, request: access_pb2.Quota, context: Any) -> access_pb2.Quota:
         _require_name(request.user)
         _require(min(request.devices, request.jobs) >= 0, "a quota of devices or jobs must be 0 or more.")
-        in_range = LOWEST_PRIORITY <= request.priority <= HIGHEST_PRIORITY
-        _require(in_range, f"a priority is from {LOWEST_PRIORITY} to {HIGHEST_PRIORITY}.")
+        require_priority(request.priority)
         await self._admission.set_quota(wire.decode(Quota, request))
         return request
 

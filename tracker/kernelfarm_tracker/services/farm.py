@@ -191,9 +191,8 @@ class FarmService(farm_pb2_grpc.FarmServicer):
             changed = []
             if time.monotonic() >= next_look:
                 next_look = time.monotonic() + PROGRESS_S
-                if (
-                    pending := views.pending(self._engine.scheduler, PENDING_PER_UPDATE, run, self._shared_places())
-                ) != shown:
+                pending = views.pending(self._engine.scheduler, PENDING_PER_UPDATE, run, self._shared_places())
+                if pending != shown:
                     changed = shown = pending
             if results or changed:
                 for update in _updates(total, results, changed):

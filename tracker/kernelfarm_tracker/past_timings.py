@@ -1,0 +1,18 @@
+"""From stored results to history. The dashboard's renderer uses this too, so it loads nothing of the store."""
+
+from collections.abc import Iterable
+
+from kernelfarm.model.overview import RunSummary
+from kernelfarm.model.records import PastTiming, sighting_of
+from kernelfarm.model.result import Result
+from kernelfarm.transport import wire
+
+
+def timings_in(run: RunSummary, batch: Iterable[bytes]) -> list[PastTiming]:
+    results = (wire.from_bytes(Result, each) for each in batch)
+    origin = run.context.branch, run.context.dirty, run.context.labels
+    return [
+        PastTiming(each.case, each.sizes, each.defines, each.timing.cache, sighting_of(each, run), *origin)
+        for each in results
+        if each.ok and each.timing
+    ]
