@@ -70,7 +70,7 @@ def test_metrics_and_the_log_follow_jobs_through_the_farm(watched):
     counted = "build_cache_hits_total build_cache_misses_total job_retries_total queue_wait_seconds_count"
     assert [now(f"kfarm_{name}") for name in counted.split()] == [2, 1, 1, 3]
     assert now("kfarm_device_busy_seconds_total", backend="cpu") == 5
-    assert min(map(now, ["kfarm_commit_seconds_count", "kfarm_blob_bytes", "process_resident_memory_bytes"])) > 0
+    assert min(map(now, ["kfarm_commit_seconds_count", "kfarm_store_bytes", "process_resident_memory_bytes"])) > 0
 
     records = map(json.loads, watched.process.log.read_text().splitlines())
     story = [

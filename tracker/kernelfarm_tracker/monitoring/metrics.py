@@ -64,7 +64,7 @@ class Metrics:
             return Histogram(f"kfarm_{name}", meaning, labels, registry=kept, buckets=buckets)
 
         gauge("leader", "1 on the active tracker.").set_function(lambda: self.engine is not None)
-        gauge("blob_bytes", "Bytes that count towards the limit store_bytes.").set_function(
+        gauge("store_bytes", "Bytes that count towards the limit store_bytes.").set_function(
             lambda: self.engine.blobs.total_bytes if self.engine else 0
         )
         self._queue = gauge("queue_jobs", "Unfinished jobs.", "stage", "backend")
