@@ -27,6 +27,7 @@ PRIVATE = "private"
 CLIENTS = (TokenRole.USER, TokenRole.ADMIN)
 
 _INLINE = "base64:"
+_SCHEMA = 1
 
 
 @dataclass(frozen=True)
@@ -149,14 +150,17 @@ def stored_logins() -> list[Login]:
     """Latest first."""
     path = home() / "logins.json"
     try:
-        stored = json.loads(path.read_bytes())["logins"]
-        return [Login(each["url"], each["role"], each["token"], each["ca"]) for each in stored]
+        document = json.loads(path.read_bytes())
+        if document["schema"] <= _SCHEMA:
+            return [Login(each["url"], each["role"], each["token"], each["ca"]) for each in document["logins"]]
     except (FileNotFoundError, NotADirectoryError):
         return []
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise UsageError(f"{path} can't be read ({type(error).__name__}). Delete it, and log in again.") from None
+    # The next login would otherwise write it back without what this release doesn't know.
+    raise UsageError(f"{path} is a later release's. Upgrade kernelfarm, or set another KFARM_HOME.")
 
 
 def store_logins(logins: list[Login]) -> None:
-    document = {"schema": 1, "logins": [dataclasses.asdict(each) for each in logins]}
+    document = {"schema": _SCHEMA, "logins": [dataclasses.asdict(each) for each in logins]}
     write_private(home() / "logins.json", json.dumps(document, indent=2).encode())

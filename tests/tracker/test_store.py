@@ -97,10 +97,10 @@ def test_a_ceiling_replaces_its_own_and_no_other(connect):
     assert sorted(store.ceilings()) == kept
 
 
-def test_a_newer_format_is_refused(connect):
+def test_a_newer_schema_is_refused(connect):
     with (raw := connect()).begin():
         raw.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(FarmError, match=r"format 9999.*Upgrade"):
+    with pytest.raises(FarmError, match=r"schema 9999.*Upgrade"):
         connect()
 
 

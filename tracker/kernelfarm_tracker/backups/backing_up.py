@@ -74,7 +74,7 @@ def _copy_database(storage: Storage, path: Path) -> tuple[dict[str, int], set[st
     with _connect(storage) as source, open_sqlite(path) as copy:
         with source.begin(), copy.begin():
             if (found := revision_of(source)) != tables.REVISION:
-                state = f"has the format {found}, and this release's is {tables.REVISION}" if found else "holds no farm"
+                state = f"has schema {found}, and this release's is {tables.REVISION}" if found else "holds no farm"
                 raise FarmError(f"{storage.database} {state}. Back a farm up with the release of its tracker.")
             if storage.is_shared:  # reading the copy back may take a while
                 source.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")

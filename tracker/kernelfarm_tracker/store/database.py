@@ -76,7 +76,7 @@ def migrate(connection: sa.Connection, name: str, *, unless_it_has: str | None =
     if found == REVISION:
         return
     if found > REVISION:
-        raise FarmError(f"{name} has format {found}, and this release reads up to {REVISION}. Upgrade kernelfarm.")
+        raise FarmError(f"{name} has schema {found}, and this release reads up to {REVISION}. Upgrade kernelfarm.")
     if unless_it_has and sa.inspect(connection).has_table(unless_it_has):
         return
     from alembic import command, config
