@@ -11,9 +11,9 @@ from tests.support.processes import start_kfarm, wait_until
 
 
 class Cluster:
-    def __init__(self, folder, secure=False):
+    def __init__(self, folder, secure=False, tls=True):
         folder.mkdir()
-        self.folder, self.secure = folder, secure
+        self.folder, self.secure, self._tls = folder, secure, tls
         self.data = folder / "data"
         self.url = None
         self._processes = []
@@ -40,7 +40,7 @@ class Cluster:
     def tracker(self, *options, grace=0):
         """Start it, on its old port if it has had one."""
         listen = self.url.partition("://")[2] if self.url else "127.0.0.1:0"
-        options = [*options, *["--insecure"] * (not self.secure)]
+        options = [*options, *["--insecure"] * (not self.secure), *["--no-tls"] * (not self._tls)]
         process = self.start("tracker", "--listen", listen, "--data", self.data, "--grace", grace, *options)
         self.url = self.wait_for_log(process, r"listening on (\S+)\n")[1]
         return process
@@ -62,8 +62,8 @@ class Cluster:
         return self._tokens.get((role, name))
 
     def environment(self, role="user"):
-        credentials = {"KFARM_TOKEN": self.token(role), "KFARM_CA": str(self._ca)} if self.secure else {}
-        return {"KFARM_TRACKER": self.url, **credentials}
+        variables = {"KFARM_TRACKER": self.url, "KFARM_TOKEN": self.token(role), "KFARM_CA": self._ca}
+        return {name: str(value) for name, value in variables.items() if value}
 
     def worker(self, role, *options, env=None, wait=True):
         env = self.environment(role.removesuffix("-server")) | (env or {})
@@ -102,4 +102,4 @@ class Cluster:
 
     @property
     def _ca(self):
-        return self.data / "ca.pem" if self.secure else None
+        return self.data / "ca.pem" if self.secure and self._tls else None
