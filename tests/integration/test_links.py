@@ -13,13 +13,14 @@ from tests.support.kernels import QUICK, assert_passes, run_one, write_waiter
 from tests.support.processes import finish, kfarm_json, start_kfarm, wait_until
 from tests.support.proxy import Proxy
 
+HEAD_START = ["cut_off", "kept_waiting"]
 COPY = "define void @k(ptr %y, ptr %x) {\n%v = load i8, ptr %x\nstore i8 %v, ptr %y\nret void\n}"
 
 
 @pytest.fixture(scope="module")
 def remote(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("links") / "cluster", secure=True) as cluster:
-        cluster.process = cluster.tracker()
+        cluster.tracker()
         cluster.builder(wait=False)
         with Proxy(cluster.url) as cluster.servers_link:
             cluster.cpu_server("a", env={"KFARM_TRACKER": cluster.servers_link.url})
@@ -102,25 +103,43 @@ def test_a_client_that_gives_up_says_how_to_follow_the_run_from_elsewhere(remote
     assert kfarm_json(*done.stderr.split("`")[-2].split()[1:], env=elsewhere)["results"][0]["status"] == "ok"
 
 
-def test_ctrl_c_with_the_link_down_says_that_the_run_goes_on(remote, tmp_path):
+@pytest.fixture(scope="module")
+def cut_off(remote, tmp_path_factory):
+    """A client that has lost its link. Its second job waits for a device that never comes, in no other's way."""
     with Proxy(remote.url) as proxy:
-        env = remote.environment() | {"KFARM_TRACKER": proxy.url}
-        client = start_kfarm("run", write_waiter(tmp_path, tmp_path / "never"), env=env)
-        wait_for_launch(remote.connect())
-        proxy.refusing = True
-        proxy.cut()
-        assert "trying again" in next(line for line in client.stderr if "lost" in line)
-        client.send_signal(signal.SIGINT)
-        done = finish(client)
+        env, farm = remote.environment() | {"KFARM_TRACKER": proxy.url}, remote.connect()
+        manifest = write_waiter(tmp_path_factory.mktemp("cut_off"))
+        with start_kfarm(
+            "run", manifest, "--samples=1", "--on=a", "--on=absent", "--wait-for-device=600", env=env
+        ) as client:
+            try:
+                wait_until(lambda: [run for run in farm.status().runs if (run.finished, run.total) == (1, 2)])
+                proxy.refusing = True
+                proxy.cut()
+                yield client
+            finally:
+                client.kill()
+
+
+def test_ctrl_c_with_the_link_down_says_that_the_run_goes_on(remote, cut_off):
+    assert "trying again" in next(line for line in cut_off.stderr if "lost" in line)
+    cut_off.send_signal(signal.SIGINT)
+    done = finish(cut_off)
     assert done.returncode == 130
     assert kfarm_json(*done.stderr.split("`")[-2].split()[1:], env=remote.environment())["cancelled"] == 1
 
 
-def test_a_frozen_tracker_hangs_no_client(remote):
-    env = remote.environment()
-    remote.process.send_signal(signal.SIGSTOP)
-    try:
-        done = finish(start_kfarm("devices", env=env))
-    finally:
-        remote.process.send_signal(signal.SIGCONT)
+@pytest.fixture(scope="module")
+def kept_waiting(tmp_path_factory):
+    """A client of a tracker that is frozen."""
+    with Cluster(tmp_path_factory.mktemp("frozen") / "cluster", secure=True) as cluster:
+        tracker, env = cluster.tracker(), cluster.environment()
+        tracker.send_signal(signal.SIGSTOP)
+        with start_kfarm("devices", env=env) as client:
+            yield client
+            client.kill()
+
+
+def test_a_frozen_tracker_hangs_no_client(kept_waiting):
+    done = finish(kept_waiting)
     assert (done.returncode, "can't reach" in done.stderr) == (3, True)

@@ -56,6 +56,7 @@ class Server:
             options = {"stdout": log, "stderr": log, "cwd": self.folder}
             self.process = subprocess.Popen(list(map(str, command)), **options)
 
+    def wait_until_up(self):
         def answers():
             assert self.process.poll() is None, (self.folder / "log").read_text()
             return self.is_up()
@@ -88,6 +89,7 @@ class PostgresServer(Server):
         settings += " dynamic_shared_memory_type=mmap"
         options = ["-D", "data", "-p", self.port, *(f"--{each}" for each in settings.split())]
         self.launch([*self._as_user, self._programs / "postgres", *options])
+        self.wait_until_up()
 
     def is_up(self):
         import psycopg
@@ -119,6 +121,8 @@ def query(url, statement, *parameters):
 
 
 class S3Server(Server):
+    """SeaweedFS 4.18 holds writes up until its master is 15 s old, whatever its options. Only new_prefix() waits."""
+
     BUCKET = "kfarm-test"
 
     def prepare(self):
@@ -158,7 +162,7 @@ class S3Server(Server):
         try:
             if not self.client.list_buckets().get("Buckets"):
                 self.client.create_bucket(Bucket=self.BUCKET)
-            # SeaweedFS 4.18 lets one write through, and holds up the rest until it is 15 s old.
+            # The first write gets through at any age.
             return [self.client.put_object(Bucket=self.BUCKET, Key="up", Body=b"up") for _ in range(2)]
         except (BotoCoreError, ClientError):
             return False
@@ -174,4 +178,5 @@ class S3Server(Server):
         return session.client("s3", endpoint_url=self.environment["AWS_ENDPOINT_URL"], config=settings)
 
     def new_prefix(self):
+        self.wait_until_up()
         return f"s3://{self.BUCKET}/farms/{secrets.token_hex(4)}"
