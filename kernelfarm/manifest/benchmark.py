@@ -1,15 +1,13 @@
 """A benchmark: read from a manifest, written in Python, or built in."""
 
 import os
-import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from kernelfarm.manifest.definition import Definition
-from kernelfarm.manifest.text import decode
-from kernelfarm.model.errors import ManifestError, UsageError, suggest
+from kernelfarm.manifest.toml import read_toml
+from kernelfarm.model.errors import UsageError
 from kernelfarm.model.wording import as_text
 
 
@@ -57,7 +55,7 @@ def load(path: str | os.PathLike[str]) -> Benchmark:
             raise UsageError(f"{path} is several benchmarks. Use load_all().")
         return built_in[0]
     path = Path(path)
-    return Benchmark._of(_define({"name": as_text(path.stem), **_read_toml(path)}, str(path), path.parent, {}))
+    return Benchmark._of(_define({"name": as_text(path.stem), **read_toml(path)}, str(path), path.parent, {}))
 
 
 def load_all(path: str | os.PathLike[str]) -> list[Benchmark]:
@@ -103,36 +101,7 @@ def _find_built_in(given: str | os.PathLike[str]) -> list[Benchmark]:
 
 def _is_manifest(path: Path) -> bool:
     """Other tools' settings are passed over, but a manifest with one misspelt table is not."""
-    return path.is_file() and not {"launch", "args", "sizes", "defines"}.isdisjoint(_read_toml(path))
-
-
-def _built_in_called(name: str) -> str | None:
-    from kernelfarm.operators.catalog import OPERATORS, SUITES
-
-    return f"op:{name}" if name in OPERATORS else f"suite:{name}" if name in SUITES else None
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(decode(path.read_bytes(), "replace"))
-    except FileNotFoundError:
-        neighbours = [str(file) for file in path.parent.glob("*.toml")]
-        hint = suggest(str(path), neighbours) if neighbours else "`kfarm init` writes one to start from."
-        if built_in := _built_in_called(str(path)):
-            hint = f"Did you mean '{built_in}'?"
-        raise ManifestError(f"{path}: there is no such manifest. {hint}") from None
-    except OSError as error:
-        raise ManifestError(f"{path}: it can't be read: {error.strerror}.") from None
-    except (UnicodeError, tomllib.TOMLDecodeError) as error:
-        if path.suffix.lower() != ".toml":
-            problem = "this is not a manifest. Name a .toml file that describes the kernel; see `kfarm init`."
-        else:
-            problem = f"this is not valid TOML: {error}."
-        raise ManifestError(f"{path}: {problem}") from None
-    # Another encoding does no harm in a comment. In a value, nothing says which letter a byte is.
-    if unreadable := re.search(r"'[^']*\ufffd[^']*'", str(table)):
-        raise ManifestError(f"{path}: {unreadable[0]} is not in UTF-8. Save the file as UTF-8.")
-    return table
+    return path.is_file() and not {"launch", "args", "sizes", "defines"}.isdisjoint(read_toml(path))
 
 
 def _spell_out(argument: Any) -> Any:

@@ -18,6 +18,7 @@ from kernelfarm.model.languages import BACKENDS
 
 Name = Annotated[str, PlainValidator(values.identifier)]
 Text = Annotated[str, PlainValidator(values.text)]
+Title = Annotated[str, PlainValidator(values.title)]
 Texts = Annotated[tuple[str, ...], PlainValidator(one_or_more(values.text, least=0))]
 Sizes = dict[Name, Annotated[tuple[int, ...], PlainValidator(one_or_more(values.size))]]
 Defines = dict[Name, Annotated[tuple[DefineValue, ...], PlainValidator(one_or_more(values.define))]]
@@ -119,13 +120,13 @@ class LaunchSpec(LaunchKeys):
 
 
 class Case(Table):
-    name: Text | None = None
+    name: Title | None = None
     sizes: Sizes = {}
     defines: Defines = {}
 
 
 class Manifest(Table):
-    name: Text
+    name: Title
     flops: Arithmetic | None = None
     bytes: Arithmetic | None = None
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | None = None

@@ -6,6 +6,7 @@ import numbers
 import os
 import re
 import shlex
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -65,6 +66,11 @@ def text(value: object) -> str:
     return value
 
 
+def title(value: object) -> str:
+    """Jobs pair by it, and macOS can spell a file's accents otherwise than Linux does."""
+    return unicodedata.normalize("NFC", text(value))
+
+
 def keyword(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -90,7 +96,8 @@ def define(value: object) -> DefineValue:
     if isinstance(value, str):
         if re.search(r"[\r\n\0]|\\$", value):
             raise ValueError("a define must be one line.")
-        return str(value)
+        # It is the same macro in quotes, so it serves in arithmetic too.
+        return int(value) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value) else str(value)
     if not isinstance(value, int | float):
         raise ValueError(f"a define is a number, text, true or false, not {value!r}.")
     if not (-(2**63) <= value < 2**63 if isinstance(value, int) else math.isfinite(value)):

@@ -118,6 +118,19 @@ def test_names_that_are_not_utf_8(tmp_path):
     assert (result["name"], result["checked"]) == ("caf?", True)
 
 
+def test_a_number_in_quotes_is_the_same_define(plan):
+    assert plan("BLOCK = 64", 'BLOCK = "64"').jobs == plan().jobs
+
+
+def test_accents_are_the_same_however_they_are_composed(plan):
+    assert plan("# top", 'name = "cafe\u0301"').jobs[0].name == "caf\xe9"
+
+
+def test_a_character_that_cant_be_seen_is_shown(plan):
+    with pytest.raises(kf.ManifestError, match=r"line 3.* That line is 'n =\\xa0100'"):
+        plan("n = 100", "n =\xa0100")
+
+
 @pytest.mark.parametrize("size", ["1e6", "1_000_000", "1000000.0", '"1e6"', '"1000000"', '"10**6"', "0xF4240"])
 def test_a_million(plan, size):
     (job,) = plan("n = 100", f"n = {size}").jobs

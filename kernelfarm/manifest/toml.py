@@ -1,0 +1,45 @@
+"""Reads a manifest's file into tables."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from kernelfarm.manifest.text import decode
+from kernelfarm.model.errors import ManifestError, suggest
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = ""
+    try:
+        table = tomllib.loads(text := decode(path.read_bytes(), "replace"))
+    except FileNotFoundError:
+        raise ManifestError(f"{path}: there is no such manifest. {_hint(path)}") from None
+    except OSError as error:
+        raise ManifestError(f"{path}: it can't be read: {error.strerror}.") from None
+    except (UnicodeError, tomllib.TOMLDecodeError) as error:
+        if path.suffix.lower() != ".toml":
+            problem = "this is not a manifest. Name a .toml file that describes the kernel; see `kfarm init`."
+        else:
+            problem = f"this is not valid TOML: {error}.{_quote_line(text, str(error))}"
+        raise ManifestError(f"{path}: {problem}") from None
+    # Another encoding does no harm in a comment. In a value, nothing says which letter a byte is.
+    if unreadable := re.search(r"'[^']*\ufffd[^']*'", str(table)):
+        raise ManifestError(f"{path}: {unreadable[0]} is not in UTF-8. Save the file as UTF-8.")
+    return table
+
+
+def _quote_line(text: str, complaint: str) -> str:
+    """With escapes, since the cause is often a character that can't be seen."""
+    number = re.search(r"at line (\d+)", complaint)
+    return " That line is " + repr(text.split("\n")[int(number[1]) - 1][:200]) + "." if number else ""
+
+
+def _hint(missing: Path) -> str:
+    from kernelfarm.operators.catalog import OPERATORS, SUITES
+
+    for kind, names in (("op", OPERATORS), ("suite", SUITES)):
+        if str(missing) in names:
+            return f"Did you mean '{kind}:{missing}'?"
+    neighbours = [str(file) for file in missing.parent.glob("*.toml")]
+    return suggest(str(missing), neighbours) if neighbours else "`kfarm init` writes one to start from."
