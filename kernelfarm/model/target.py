@@ -46,19 +46,7 @@ class Target:
     @functools.lru_cache(maxsize=256)
     def parse(text: str) -> "Target":
         """Read the flag form, such as "rocm -mcpu=gfx906", or JSON, or a tag."""
-        if text.lstrip().startswith("{"):
-            return _from_json(text)
-        try:
-            kind, *flags = shlex.split(text)
-        except ValueError:
-            raise UsageError(f"'{text}' is not a target. Write one like 'cuda -arch=sm_80'.") from None
-        attributes = {}
-        for flag in flags:
-            name, equals, value = flag.lstrip("-").partition("=")
-            if not (flag.startswith("-") and (equals or name.startswith("supports_"))):
-                raise UsageError(f"in the target '{text}', '{flag}' should look like -name=value.")
-            attributes[name] = value if equals else "1"
-        return Target.of(kind, attributes)
+        return Target.of(*_read(text))
 
     def __str__(self) -> str:
         return self._flag_form
@@ -102,7 +90,26 @@ class Target:
         return value if isinstance(value, int) else None
 
 
-def _from_json(text: str) -> Target:
+def _read(text: str) -> tuple[str, Mapping[str, object]]:
+    """Return the kind or tag, and the attributes as they are written."""
+    return _read_json(text) if text.lstrip().startswith("{") else _read_flags(text)
+
+
+def _read_flags(text: str) -> tuple[str, Mapping[str, object]]:
+    try:
+        kind, *flags = shlex.split(text)
+    except ValueError:
+        raise UsageError(f"'{text}' is not a target. Write one like 'cuda -arch=sm_80'.") from None
+    attributes = {}
+    for flag in flags:
+        name, equals, value = flag.lstrip("-").partition("=")
+        if not (flag.startswith("-") and (equals or name.startswith("supports_"))):
+            raise UsageError(f"in the target '{text}', '{flag}' should look like -name=value.")
+        attributes[name] = value if equals else "1"
+    return kind, attributes
+
+
+def _read_json(text: str) -> tuple[str, Mapping[str, object]]:
     try:
         attributes = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -110,12 +117,19 @@ def _from_json(text: str) -> Target:
     kind = attributes.pop("kind", None) or attributes.pop("tag", None)
     if not isinstance(kind, str):
         raise UsageError('a target in JSON needs a "kind", such as {"kind": "cuda", "arch": "sm_80"}.')
-    return Target.of(kind, attributes)
+    return kind, attributes
+
+
+def _host(value: object) -> str:
+    kind, attributes = _read(json.dumps(value) if isinstance(value, dict) else str(value))
+    if "host" in attributes:  # each level would multiply the quotes in the flag form
+        raise UsageError("a target's host can't have a host of its own.")
+    return str(Target.of(kind, attributes))
 
 
 def _convert(name: str, value: object, wanted: type) -> Attribute:
     if name == "host":
-        return str(Target.parse(json.dumps(value) if isinstance(value, dict) else str(value)))
+        return _host(value)
     if wanted is bool:
         if str(value).lower() not in _FLAGS:
             raise UsageError(f"the target's {name} must be 1 or 0, not '{value}'.")
@@ -126,7 +140,14 @@ def _convert(name: str, value: object, wanted: type) -> Attribute:
         return int(str(value))
     if wanted is tuple:
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(part for item in items for part in str(item).split(",") if part)
+        return tuple(part for item in items for part in _printable(name, item).split(",") if part)
+    return _printable(name, value)
+
+
+def _printable(name: str, value: object) -> str:
+    """It may end up in a compiler's command line."""
+    if not str(value).isprintable():
+        raise UsageError(f"the target's {name} must be printable text, not {value!r}.")
     return str(value)
 
 
