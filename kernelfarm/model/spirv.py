@@ -3,10 +3,13 @@
 Specialisation constants are set at launch, so a size that depends on them is a formula over `sID`.
 """
 
+import functools
 import struct
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from kernelfarm.model.dtypes import DataType
 from kernelfarm.model.expressions import MAX_LENGTH, evaluate_count
@@ -16,17 +19,22 @@ from kernelfarm.model.tasks import Kernel, Parameter, ParameterKind, Signature, 
 
 MAGIC = 0x07230203
 _LISTS_ITS_VARIABLES_FROM = 0x10400
+# Offsets, strides and a device's limits all have 32 bits.
+_MOST_BYTES = 1 << 32
 
 
 class Op(IntEnum):
     NAME, MEMBER_NAME, ENTRY_POINT, EXECUTION_MODE, CAPABILITY = 5, 6, 15, 16, 17
     BOOL, INT, FLOAT, VECTOR, MATRIX, ARRAY, STRUCT, POINTER = 20, 21, 22, 23, 24, 28, 30, 32
     TRUE, CONSTANT, SPEC_TRUE, SPEC_CONSTANT, SPEC_OP = 41, 43, 48, 50, 52
+    FUNCTION, FUNCTION_END, FUNCTION_CALL = 54, 56, 57
     VARIABLE, DECORATE, MEMBER_DECORATE, EXECUTION_MODE_ID = 59, 71, 72, 331
 
 
-_SPEC_ID, _BUFFER_BLOCK, _ARRAY_STRIDE, _MATRIX_STRIDE, _BUILT_IN, _BINDING, _SET, _OFFSET = 1, 3, 6, 7, 11, 33, 34, 35
+_SPEC_ID, _BUFFER_BLOCK, _ROW_MAJOR, _ARRAY_STRIDE, _MATRIX_STRIDE = 1, 3, 4, 6, 7
+_BUILT_IN, _BINDING, _SET, _OFFSET = 11, 33, 34, 35
 _UNIFORM_CONSTANT, _UNIFORM, _WORKGROUP, _PUSH_CONSTANT, _STORAGE_BUFFER = 0, 2, 4, 9, 12
+_BOUND = (_UNIFORM_CONSTANT, _UNIFORM, _STORAGE_BUFFER)
 _GL_COMPUTE, _WORKGROUP_SIZE, _LOCAL_SIZE, _LOCAL_SIZE_ID, _COMPOSITE_EXTRACT = 5, 25, 17, 38, 81
 _SUBGROUP_CAPABILITIES = range(61, 69)  # in the order of VkSubgroupFeatureFlagBits
 _FEATURES = {
@@ -45,9 +53,9 @@ _FEATURES = {
 }
 _INFIX = {128: "+", 130: "-", 132: "*", 134: "//", 135: "//", 137: "%", 138: "%", 139: "%", 166: "or", 167: "and"}
 _INFIX |= {170: "==", 171: "!=", 172: ">", 173: ">", 174: ">=", 175: ">=", 176: "<", 177: "<", 178: "<=", 179: "<="}
-_INFIX |= {194: ">>", 195: ">>", 196: "<<", 197: "|", 199: "&"}
+_INFIX |= {164: "==", 165: "!=", 194: ">>", 195: ">>", 196: "<<", 197: "|", 199: "&"}
 _FORMULAS = {code: f"({{}}{f' {sign} ' if sign.isalpha() else sign}{{}})" for code, sign in _INFIX.items()}
-_FORMULAS |= {113: "{}", 114: "{}", 126: "(-{})", 168: "(not {})", 169: "({1} if {0} else {2})"}
+_FORMULAS |= {113: "{}", 114: "{}", 126: "(-{})", 168: "(not {})", 169: "({1} if {0} else {2})", 200: "(-1-{})"}
 _FORMULAS[198] = "(({0}|{1})-({0}&{1}))"
 
 
@@ -67,6 +75,7 @@ class EntryPoint:
     kernel: Kernel
     # In the order that a launch's buffers take them.
     bindings: tuple[Binding, ...]
+    push_constants: tuple[Parameter, ...]
     spec_types: dict[int, DataType]
 
 
@@ -75,7 +84,8 @@ def reflect(binary: bytes) -> list[EntryPoint]:
         raise SpirvError("this is not a little-endian SPIR-V binary")
     try:
         module = _Module(struct.unpack(f"<{len(binary) // 4}I", binary))
-        return [module.describe(*entry) for entry in module.entries]
+        reflection = _Reflection(module)
+        return [reflection.describe(*entry) for entry in module.entries]
     except SpirvError:
         raise
     except (LookupError, ValueError, RecursionError, struct.error):
@@ -89,6 +99,8 @@ def _string(words: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
 
 
 class _Module:
+    """What a module declares, by id. A struct's member goes by the struct's id and its own index."""
+
     def __init__(self, words: tuple[int, ...]) -> None:
         self.version = words[1]
         self.entries: list[tuple[int, str, tuple[int, ...]]] = []
@@ -99,6 +111,9 @@ class _Module:
         self.types: dict[int, tuple[int, ...]] = {}
         # An opcode, a type, and the operands.
         self.values: dict[int, tuple[int, ...]] = {}
+        self._begun: list[int] = []
+        self._ended: set[int] = set()
+        self._called: set[int] = set()
         position = 5
         while position < len(words):
             length, opcode = divmod(words[position], 1 << 16)
@@ -106,6 +121,8 @@ class _Module:
                 raise SpirvError("the SPIR-V ends in the middle of an instruction")
             self._take(opcode, words[position + 1 : position + length])
             position += length
+        if not self._called <= self._ended:
+            raise SpirvError("the SPIR-V lacks a function that it uses, as if it had been cut short")
 
     def _take(self, opcode: int, operands: tuple[int, ...]) -> None:
         if opcode in (Op.NAME, Op.MEMBER_NAME):
@@ -116,6 +133,7 @@ class _Module:
             self.decorations[operands[:split]][operands[split]] = (*operands[split + 1 :], 1)[0]
         elif opcode == Op.ENTRY_POINT and operands[0] == _GL_COMPUTE:
             self.entries.append((operands[1], *_string(operands[2:])))
+            self._called.add(operands[1])
         elif opcode in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID):
             self.modes[operands[0], operands[1]] = operands[2:]
         elif opcode == Op.CAPABILITY:
@@ -124,48 +142,151 @@ class _Module:
             self.types[operands[0]] = (opcode, *operands[1:])
         elif Op.TRUE <= opcode <= Op.SPEC_OP or opcode == Op.VARIABLE:
             self.values[operands[1]] = (opcode, operands[0], *operands[2:])
+        elif opcode == Op.FUNCTION:
+            self._begun.append(operands[1])
+        elif opcode == Op.FUNCTION_END:
+            self._ended.add(self._begun.pop())
+        elif opcode == Op.FUNCTION_CALL:
+            self._called.add(operands[2])
+
+
+class _Sizes:
+    """The sizes of a module's types, and the values of its constants."""
+
+    def __init__(self, module: _Module) -> None:
+        self._types, self._values, self._decorations = module.types, module.values, module.decorations
+        # Types and constants share their parts, so a walk that remembered nothing could take exponential time.
+        self.laid_out = functools.cache(self._laid_out)
+        self.shared = functools.cache(self._shared)
+        self.formula = functools.cache(self._formula)
+        specs = {self._decorations[at,][_SPEC_ID]: at for at in self._values if _SPEC_ID in self._decorations[at,]}
+        self.spec_types = {number: self._dtype(self._values[at][1]) for number, at in specs.items()}
+        self.defaults = {str(number): self._literal(at) for number, at in specs.items()}
+        self._default_names = {f"s{number}": value for number, value in self.defaults.items()}
+
+    def of_member(self, block: int, index: int) -> int:
+        kind, marks = self._types[block][1 + index], self._decorations[block, index]
+        opcode, *operands = self._types[kind]
+        if opcode != Op.MATRIX:
+            return self.laid_out(kind)
+        rows, columns = self._types[operands[0]][2], operands[1]
+        return _in_range(marks[_MATRIX_STRIDE] * (rows if _ROW_MAJOR in marks else columns))
+
+    def _laid_out(self, kind: int) -> int:
+        """The size of a type that has explicit offsets and strides. A struct has no padding at its end."""
+        opcode, *operands = self._types[kind]
+        if opcode == Op.STRUCT:
+            ends = (self._decorations[kind, at][_OFFSET] + self.of_member(kind, at) for at in range(len(operands)))
+            return _in_range(max(ends, default=0))
+        if opcode == Op.ARRAY:
+            count = evaluate_count(self.formula(operands[1]), self._default_names)
+            return _in_range(self._decorations[kind,][_ARRAY_STRIDE] * count)
+        if opcode == Op.VECTOR:
+            return _in_range(operands[1] * self.laid_out(operands[0]))
+        return 8 if opcode == Op.POINTER else self._dtype(kind).size_bytes
+
+    def _shared(self, kind: int) -> str:
+        """A formula for the size of a type in shared memory, where a driver may add padding of its own."""
+        opcode, *operands = self._types[kind]
+        if opcode == Op.STRUCT:
+            return _sum(map(self.shared, operands))
+        if opcode in (Op.ARRAY, Op.VECTOR, Op.MATRIX):
+            count = self.formula(operands[1]) if opcode == Op.ARRAY else str(operands[1])
+            each = self.shared(operands[0])
+            return _bounded(str(int(count) * int(each)) if count.isdigit() and each.isdigit() else f"{count}*{each}")
+        return str(self.laid_out(kind))
+
+    def _formula(self, value: int) -> str:
+        opcode, _, *operands = self._values[value]
+        if _SPEC_ID in self._decorations[value,]:
+            return f"s{self._decorations[value,][_SPEC_ID]}"
+        if opcode != Op.SPEC_OP:
+            return str(self._literal(value))
+        if operands[0] == _COMPOSITE_EXTRACT:
+            return self.formula(self._values[operands[1]][2 + operands[2]])
+        if operands[0] not in _FORMULAS:
+            raise SpirvError(f"a size depends on a specialisation constant through opcode {operands[0]}")
+        return _bounded(_FORMULAS[operands[0]].format(*map(self.formula, operands[1:])))
+
+    def _dtype(self, kind: int) -> DataType:
+        opcode, *operands = self._types[kind]
+        if opcode == Op.BOOL:
+            return DataType("uint32")
+        family = "float" if opcode == Op.FLOAT else "int" if operands[1] else "uint"
+        return DataType(f"{family}{operands[0]}")
+
+    def _literal(self, value: int) -> DefineValue:
+        opcode, kind, *words = self._values[value]
+        if opcode not in (Op.CONSTANT, Op.SPEC_CONSTANT):
+            return int(opcode in (Op.TRUE, Op.SPEC_TRUE))
+        dtype = self._dtype(kind)
+        # The protocol's integers are signed.
+        return (DataType("int64") if dtype.name == "uint64" else dtype).unpack(struct.pack(f"<{len(words)}I", *words))
+
+
+class _Variable(NamedTuple):
+    id: int
+    storage: int
+    kind: int
+
+
+class _Reflection:
+    def __init__(self, module: _Module) -> None:
+        self._module, self._sizes = module, _Sizes(module)
+        self._types, self._names, self._decorations = module.types, module.names, module.decorations
+        self._variables = {
+            at: _Variable(at, rest[0], module.types[pointer][2])
+            for at, (opcode, pointer, *rest) in module.values.items()
+            if opcode == Op.VARIABLE and pointer in module.types and rest[0] in (*_BOUND, _PUSH_CONSTANT, _WORKGROUP)
+        }
+        # A constant that is marked as the block's size overrides every execution mode.
+        self._marked_blocks = [
+            tuple(parts)
+            for at, (opcode, _, *parts) in module.values.items()
+            if module.decorations[at,].get(_BUILT_IN) == _WORKGROUP_SIZE and opcode != Op.VARIABLE
+        ]
 
     def describe(self, function: int, name: str, interface: tuple[int, ...]) -> EntryPoint:
-        variables: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        module, sizes = self._module, self._sizes
         # With one entry point, even a variable that it doesn't use keeps its place among the arguments.
-        narrow = len(self.entries) > 1 and self.version >= _LISTS_ITS_VARIABLES_FROM
-        for variable, (opcode, pointer, *rest) in self.values.items():
-            if opcode == Op.VARIABLE and (variable in interface or not narrow) and pointer in self.types:
-                variables[rest[0]].append((variable, self.types[pointer][2]))
-        bound = self._bindings(
-            [each for space in (_UNIFORM_CONSTANT, _UNIFORM, _STORAGE_BUFFER) for each in variables[space]]
+        narrow = len(module.entries) > 1 and module.version >= _LISTS_ITS_VARIABLES_FROM
+        own = [self._variables[at] for at in (interface if narrow else self._variables) if at in self._variables]
+        bound = self._bindings(each for each in own if each.storage in _BOUND)
+        pushed = next((self._push_constants(each.kind) for each in own if each.storage == _PUSH_CONSTANT), [])
+        shared_bytes = _sum(sizes.shared(each.kind) for each in own if each.storage == _WORKGROUP)
+        kernel = Kernel(
+            name,
+            name,
+            Signature((*bound.values(), *pushed)),
+            Resources(shared_bytes=0),
+            needs=self._needs(bound, pushed),
+            specialisation=Specialisation(sizes.defaults, shared_bytes, self._block(function)),
         )
-        pushed = [each for _, block in variables[_PUSH_CONSTANT][:1] for each in self._push_constants(block)]
-        specs = {self.decorations[at,][_SPEC_ID]: at for at in self.values if _SPEC_ID in self.decorations[at,]}
+        return EntryPoint(kernel, tuple(bound), tuple(pushed), sizes.spec_types)
 
-        needs = {f"supports_{feature}": 1 for code, feature in _FEATURES.items() if code in self.capabilities}
-        bits = [1 << bit for bit, code in enumerate(_SUBGROUP_CAPABILITIES) if code in self.capabilities]
-        needs["supported_subgroup_operations"] = sum(bits)
-        needs["max_spirv_version"] = self.version
-        needs["max_push_constants_size"] = max(
-            (each.offset_bytes + (each.size_bytes or 0) for each in pushed), default=0
-        )
-        needs["max_per_stage_descriptor_storage_buffer"] = sum(not binding.is_uniform for binding in bound)
-        specialisation = Specialisation(
-            self._defaults(),
-            "+".join(self._size(kind) for _, kind in variables[_WORKGROUP]) or "0",
-            self._block(function),
-        )
-        signature = Signature((*bound.values(), *pushed))
-        kernel = Kernel(name, name, signature, Resources(shared_bytes=0), needs=needs, specialisation=specialisation)
-        spec_types = {number: self._dtype(self.values[at][1]) for number, at in specs.items()}
-        return EntryPoint(kernel, tuple(bound), spec_types)
+    def _needs(self, bindings: Collection[Binding], pushed: Iterable[Parameter]) -> dict[str, int]:
+        capabilities = self._module.capabilities
+        return {
+            **{f"supports_{feature}": 1 for code, feature in _FEATURES.items() if code in capabilities},
+            "supported_subgroup_operations": sum(
+                1 << bit for bit, code in enumerate(_SUBGROUP_CAPABILITIES) if code in capabilities
+            ),
+            "max_spirv_version": self._module.version,
+            "max_push_constants_size": max((each.offset_bytes + (each.size_bytes or 0) for each in pushed), default=0),
+            "max_per_stage_descriptor_storage_buffer": sum(not binding.is_uniform for binding in bindings),
+            "max_bound_descriptor_sets": max((binding.set + 1 for binding in bindings), default=0),
+        }
 
-    def _bindings(self, variables: list[tuple[int, int]]) -> dict[Binding, Parameter]:
+    def _bindings(self, variables: Iterable[_Variable]) -> dict[Binding, Parameter]:
         found: dict[Binding, Parameter] = {}
-        for variable, kind in variables:
-            marks, is_block = self.decorations[variable,], self.types.get(kind, (0,))[0] == Op.STRUCT
-            uniform = self.values[variable][2] == _UNIFORM and _BUFFER_BLOCK not in self.decorations[kind,]
-            name = self.names.get((variable,)) or self.names.get((kind, 0)) or f"binding {marks.get(_BINDING, 0)}"
+        for variable, storage, kind in variables:
+            marks, is_block = self._decorations[variable,], self._types.get(kind, (0,))[0] == Op.STRUCT
+            uniform = storage == _UNIFORM and _BUFFER_BLOCK not in self._decorations[kind,]
+            name = self._names.get((variable,)) or self._names.get((kind, 0)) or f"binding {marks.get(_BINDING, 0)}"
             if not is_block:
                 parameter = Parameter(name, ParameterKind.UNSUPPORTED)
             elif uniform:
-                parameter = Parameter(name, ParameterKind.UNIFORM, self._laid_out_size(kind))
+                parameter = Parameter(name, ParameterKind.UNIFORM, self._sizes.laid_out(kind))
             else:
                 parameter = Parameter(name, ParameterKind.POINTER)
             # Aliases of one binding are one argument.
@@ -173,80 +294,39 @@ class _Module:
         return dict(sorted(found.items(), key=lambda item: (item[0].set, item[0].number)))
 
     def _push_constants(self, block: int) -> list[Parameter]:
+        _, *members = self._types[block]
+        offsets = [self._decorations[block, index][_OFFSET] for index in range(len(members))]
+        if offsets == [0] and self._types[members[0]][0] == Op.STRUCT:  # a block that only wraps a header's struct
+            return self._push_constants(members[0])
         kinds: dict[int, ParameterKind] = {Op.INT: ParameterKind.INTEGER, Op.FLOAT: ParameterKind.FLOAT}
         return [
             Parameter(
-                self.names.get((block, index), f"push constant {index}"),
-                kinds.get(self.types[member][0], ParameterKind.OTHER),
-                self._laid_out_size(member, self.decorations[block, index].get(_MATRIX_STRIDE, 0)),
-                self.decorations[block, index][_OFFSET],
+                self._names.get((block, index), f"push constant {index}"),
+                kinds.get(self._types[member][0], ParameterKind.OTHER),
+                self._sizes.of_member(block, index),
+                offsets[index],
             )
-            for index, member in enumerate(self.types[block][1:])
+            for index, member in enumerate(members)
         ]
 
-    def _laid_out_size(self, kind: int, matrix_stride: int = 0) -> int:
-        """The size of a type that has explicit offsets and strides."""
-        opcode, *operands = self.types[kind]
-        if opcode == Op.STRUCT:
-            marks = [self.decorations[kind, index] for index in range(len(operands))]
-            sizes = [
-                self._laid_out_size(member, own.get(_MATRIX_STRIDE, 0))
-                for member, own in zip(operands, marks, strict=True)
-            ]
-            return max((own[_OFFSET] + size for own, size in zip(marks, sizes, strict=True)), default=0)
-        if opcode == Op.ARRAY:
-            defaults = {f"s{number}": value for number, value in self._defaults().items()}
-            return self.decorations[kind,][_ARRAY_STRIDE] * evaluate_count(self._formula(operands[1]), defaults)
-        if opcode in (Op.VECTOR, Op.MATRIX):
-            return operands[1] * (matrix_stride if opcode == Op.MATRIX else self._laid_out_size(operands[0]))
-        return 8 if opcode == Op.POINTER else self._dtype(kind).size_bytes
-
-    def _size(self, kind: int) -> str:
-        """A formula for the size of a type in shared memory, where a driver may add padding of its own."""
-        opcode, *operands = self.types[kind]
-        if opcode == Op.STRUCT:
-            return _bounded(f"({'+'.join(map(self._size, operands)) or 0})")
-        if opcode in (Op.ARRAY, Op.VECTOR, Op.MATRIX):
-            count = self._formula(operands[1]) if opcode == Op.ARRAY else operands[1]
-            return _bounded(f"{count}*{self._size(operands[0])}")
-        return str(self._laid_out_size(kind))
-
-    def _dtype(self, kind: int) -> DataType:
-        opcode, *operands = self.types[kind]
-        if opcode == Op.BOOL:
-            return DataType("uint32")
-        family = "float" if opcode == Op.FLOAT else "int" if operands[1] else "uint"
-        return DataType(f"{family}{operands[0]}")
-
-    def _literal(self, value: int) -> DefineValue:
-        opcode, kind, *words = self.values[value]
-        if opcode not in (Op.CONSTANT, Op.SPEC_CONSTANT):
-            return int(opcode in (Op.TRUE, Op.SPEC_TRUE))
-        return self._dtype(kind).unpack(struct.pack(f"<{len(words)}I", *words))
-
-    def _defaults(self) -> dict[str, DefineValue]:
-        marked = [(at, self.decorations[at,].get(_SPEC_ID)) for at in self.values]
-        return {str(number): self._literal(at) for at, number in marked if number is not None}
-
-    def _formula(self, value: int) -> str:
-        opcode, _, *operands = self.values[value]
-        if _SPEC_ID in self.decorations[value,]:
-            return f"s{self.decorations[value,][_SPEC_ID]}"
-        if opcode != Op.SPEC_OP:
-            return str(self._literal(value))
-        if operands[0] == _COMPOSITE_EXTRACT:
-            return self._formula(self.values[operands[1]][2 + operands[2]])
-        if operands[0] not in _FORMULAS:
-            raise SpirvError(f"a size depends on a specialisation constant through opcode {operands[0]}")
-        return _bounded(_FORMULAS[operands[0]].format(*map(self._formula, operands[1:])))
-
     def _block(self, function: int) -> tuple[str, ...]:
-        for value, (_, _, *parts) in self.values.items():
-            if self.decorations[value,].get(_BUILT_IN) == _WORKGROUP_SIZE and self.values[value][0] != Op.VARIABLE:
-                return tuple(map(self._formula, parts))  # it overrides the execution mode
-        if (function, _LOCAL_SIZE_ID) in self.modes:
-            return tuple(map(self._formula, self.modes[function, _LOCAL_SIZE_ID]))
-        return tuple(map(str, self.modes[function, _LOCAL_SIZE]))
+        modes = self._module.modes
+        ids = self._marked_blocks[0] if self._marked_blocks else modes.get((function, _LOCAL_SIZE_ID))
+        x, y, z = map(self._sizes.formula, ids) if ids else map(str, modes[function, _LOCAL_SIZE])
+        return x, y, z
+
+
+def _sum(formulas: Iterable[str]) -> str:
+    """Plain numbers are added up at once, since a formula may be only so long."""
+    terms = list(formulas)
+    known, unknown = sum(int(term) for term in terms if term.isdigit()), [term for term in terms if not term.isdigit()]
+    return _bounded(f"({'+'.join(unknown)}+{known})" if unknown else str(known))
+
+
+def _in_range(size_bytes: int) -> int:
+    if size_bytes > _MOST_BYTES:
+        raise SpirvError(f"a uniform buffer or a push constant has over {_MOST_BYTES} bytes")
+    return size_bytes
 
 
 def _bounded(formula: str) -> str:

@@ -6,7 +6,7 @@ Attribute: TypeAlias = bool | int | str | tuple[str, ...]
 
 VULKAN_1_1, SPIRV_1_3 = 1 << 22 | 1 << 12, 0x10300
 
-# Each attribute's default, or its type where it has none. The names are TVM's, but for the limits on grids.
+# Each attribute's default, or its type where it has none. The names are TVM's, but for a few limits.
 _ANY_KIND: dict[str, Attribute | type] = {
     **dict.fromkeys(("tag", "device", "model", "host"), str),
     **dict.fromkeys(("keys", "libs"), tuple),
@@ -59,6 +59,7 @@ ATTRIBUTES: dict[str, dict[str, Attribute | type]] = {
         "max_uniform_buffer_range": 16384,
         "max_storage_buffer_range": 1 << 27,
         "max_per_stage_descriptor_storage_buffer": int,
+        "max_bound_descriptor_sets": 4,
         "supported_subgroup_operations": 1,
         "vulkan_api_version": VULKAN_1_1,
         "max_spirv_version": SPIRV_1_3,

@@ -19,6 +19,7 @@ _REGISTER_UNIT = 256
 _NEEDS = {
     "max_push_constants_size": "bytes of push constants",
     "max_per_stage_descriptor_storage_buffer": "storage buffers",
+    "max_bound_descriptor_sets": "descriptor sets",
     "max_spirv_version": "as its SPIR-V version",
 }
 

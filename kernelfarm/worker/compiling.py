@@ -34,6 +34,8 @@ class Compilation:
     def lay_out(self) -> None:
         self.folder.mkdir(parents=True)
         self.output.mkdir()
+        for folder in self.request.source.include_dirs:  # a header may be reached through one, as "../x.h"
+            (self.folder / folder).mkdir(parents=True, exist_ok=True)
         for file in self.request.source.files:
             (self.folder / file.path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self.given / file.digest, self.folder / file.path)
@@ -56,6 +58,10 @@ class Compilation:
     def read_code(self) -> bytes:
         """Return a source that is text, without its byte-order mark."""
         return self.read().removeprefix(codecs.BOM_UTF8)
+
+    def read_all(self) -> bytes:
+        """Return the source and its headers."""
+        return b"\n".join((self.folder / file.path).read_bytes() for file in self.request.source.files)
 
     def artifact(self, suffix: str, content: bytes) -> File:
         """Write one of the build's products. The worker fills in its digest."""

@@ -37,6 +37,8 @@ def test_ordinary_includes_templates_and_namespaces(farm, target):
         #include <stdint.h>
         #include <math.h>
         #include <float.h>
+        #include <vector_types.h>
+        #include "device_launch_parameters.h"
         #include "sub/own.h"
         #if KF_ROCM
         #include <hip/hip_runtime.h>
@@ -46,6 +48,7 @@ def test_ordinary_includes_templates_and_namespaces(farm, target):
         #include <mma.h>
         #endif
         static_assert(KF_WARP_SIZE == WARP, "");
+        static_assert(uint(-1) == UINT32_MAX && INT16_MIN == -32768 && sizeof(uintptr_t) == 8, "");
         namespace deep {
         __global__ void plain(int32_t *out) { *out = expf(__half2float(((__half *)out)[1])) < FLT_MAX; }
         }

@@ -149,6 +149,27 @@ def test_structs_by_value(farm, members, dtype, fillers):
     assert_passes(run_one(farm, single("k.c", source, answer(123) | args)))
 
 
+@on_x86
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_a_struct_on_the_stack_keeps_its_vectors_alignment(farm, lanes):
+    source = f"""typedef float V __attribute__((vector_size({4 * lanes})));
+        struct Odd {{ long a[3]; }}; struct S {{ int id; V v; }};
+        void k(int *out, struct Odd odd, struct S s) {{ *out = odd.a[2] + s.id + (s.v + s.v)[{lanes - 1}]; }}"""
+    args = {
+        "odd": {"dtype": [["a", "int64", 3]], "value": [[0, 0, 100]]},
+        "s": {"dtype": [["id", "int32"], ["v", f"float32x{lanes}"]], "value": [20, [1.5] * lanes]},
+    }
+    assert_passes(run_one(farm, single("k.c", source, answer(123) | args)))
+
+
+def test_what_would_go_in_a_vector_register_is_refused(farm):
+    source = """typedef float V __attribute__((vector_size(16))); struct S { V v; };
+        void bare(int *out, V v) {} void wrapped(int *out, struct S s) {}"""
+    args = answer(0) | {"v": {"dtype": "float4", "value": [0] * 4}}
+    for result in farm.run([single("k.c", source, args, entry=entry) for entry in ("bare", "wrapped")], **QUICK):
+        assert (result.status, "by pointer" in result.message) == ("invalid", True)
+
+
 def test_buffers_of_structs_are_compared_by_member_and_not_by_padding(farm):
     dtype = [["id", "int8"], ["lat", "float64"]]
     source = (

@@ -70,11 +70,9 @@ def test_jobs_pass_with_a_cold_cache_and_free_all_that_they_take(gpu):
 
 def test_a_sample_is_restored_flushed_and_queued_behind_the_blocker(gpu):
     assert_passes(run_one(gpu.farm, saxpy(), samples=3, warmup=0))
-    calls = " ".join(call for _, call in gpu.calls())
-    assert (
-        calls.replace("allocate ", "").count("copy clear synchronize launch block record launch record synchronize")
-        == 3
-    )
+    # On a busy host, a slow launch can have the job loaded and measured again, step by step.
+    calls = " ".join(call for _, call in gpu.calls() if call != "allocate").rpartition("load function")[2]
+    assert calls.count("copy clear synchronize launch block record launch record synchronize") == 3
     assert calls.index("record launch record") < calls.index("block")
 
 

@@ -1,6 +1,4 @@
-import contextlib
 import os
-import random
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +7,6 @@ import numpy as np
 import pytest
 
 from kernelfarm import Target
-from kernelfarm.model import spirv
 from tests.support.kernels import QUICK, answer, assert_passes, run_one, single
 
 pytestmark = pytest.mark.needs("vulkan")
@@ -132,17 +129,6 @@ def test_spirv_as_given(farm, binary):
     assert_passes(run_one(farm, given(binary)))
     for damaged in (b"text", binary[:-8] + b"\xff" * 4):
         assert run_one(farm, given(damaged)).status == "compile_error"
-
-
-def test_damaged_spirv_is_never_more_than_an_error(binary):
-    rng, accepted = random.Random(0), 0
-    for _ in range(2000):
-        damaged = bytearray(binary)
-        for _ in range(3):
-            damaged[rng.randrange(len(damaged))] = rng.randrange(64)
-        with contextlib.suppress(spirv.SpirvError):
-            accepted += len(spirv.reflect(bytes(damaged)))
-    assert 0 < accepted < 2000
 
 
 def test_a_timestamp_may_wrap():

@@ -1,19 +1,17 @@
 """NVIDIA's cubins. The attribute numbers are those that nvdisasm prints as EIATTR_*."""
 
-import io
 import math
 import re
 import struct
 from collections.abc import Iterator
-from typing import Any
-
-from elftools.elf.elffile import ELFFile
 
 from kernelfarm.model.result import Resources
 from kernelfarm.model.tasks import Kernel, Parameter, ParameterKind, Signature
+from kernelfarm_builder.binaries.elf import BinaryError, contents, open_elf, reading
 from kernelfarm_builder.binaries.names import source_name
 
 _MAX_THREADS, _REQNTID, _KPARAM_INFO, _REGCOUNT, _KPARAM_INFO_V2 = 0x05, 0x10, 0x17, 0x2F, 0x45
+_DAMAGED = "it is damaged, or is not a cubin"
 _SIZED_VALUE = 4
 _STO_CUDA_ENTRY = 0x10
 # From sm_90 on, a kernel's shared section begins with memory that the driver keeps for itself.
@@ -24,22 +22,25 @@ _PTX_KINDS |= {f".{sign}{bits}": ParameterKind.INTEGER for sign in "us" for bits
 
 
 class Cubin:
+    @reading(_DAMAGED)
     def __init__(self, binary: bytes) -> None:
-        self._elf: Any = ELFFile(io.BytesIO(binary))
+        self._elf = open_elf(binary)
         if self._elf["e_machine"] != "EM_CUDA":
-            raise ValueError("it is not a cubin")
+            raise BinaryError("it is not a cubin")
         flags = self._elf["e_flags"]
         self.capability: int = (flags >> 8 if self._elf["e_ident"]["EI_ABIVERSION"] >= 8 else flags) & 0xFF
 
+    @reading(_DAMAGED)
     def kernels(self, ptx: str = "", ptxas_log: str = "") -> tuple[Kernel, ...]:
         """The PTX adds the parameters' kinds, and the log adds the spills."""
         table = self._elf.get_section_by_name(".symtab")
+        raw = contents(table)
         registers = dict(struct.unpack("<II", value) for kind, value in self._attributes("") if kind == _REGCOUNT)
         return tuple(
             self._kernel(symbol.name, registers.get(number), ptx, ptxas_log)
             for number, symbol in enumerate(table.iter_symbols())
             # pyelftools doesn't keep a processor's own bits of st_other.
-            if table.data()[number * table["sh_entsize"] + 5] & _STO_CUDA_ENTRY
+            if raw[number * table["sh_entsize"] + 5] & _STO_CUDA_ENTRY
         )
 
     def _kernel(self, symbol: str, registers: int | None, ptx: str, log: str) -> Kernel:
@@ -57,19 +58,21 @@ class Cubin:
                 parameters[ordinal] = Parameter(f"#{ordinal + 1}", sort, size, offset)
         section = self._elf.get_section_by_name(f".nv.shared.{symbol}")
         shared = max(0, section["sh_size"] - _RESERVED_SHARED_BYTES * (self.capability >= 90)) if section else 0
+        if shared >= 1 << 32:
+            raise ValueError(f"{symbol} has {shared} bytes of shared memory")
         spills = re.search(rf"Function properties for {re.escape(symbol)}\n.*?(\d+) bytes spill stores", log)
         return Kernel(
             source_name(symbol),
             symbol,
             Signature(tuple(parameters[ordinal] for ordinal in sorted(parameters))),
             Resources(shared, registers, int(spills[1]) if spills else None),
-            math.prod(blocks[_MAX_THREADS]) if _MAX_THREADS in blocks else None,
+            min(math.prod(blocks[_MAX_THREADS]), 1 << 32) if _MAX_THREADS in blocks else None,
             blocks.get(_REQNTID, ()),
         )
 
     def _attributes(self, suffix: str) -> Iterator[tuple[int, bytes]]:
         section = self._elf.get_section_by_name(f".nv.info{suffix}")
-        data, position = section.data() if section else b"", 0
+        data, position = contents(section) if section else b"", 0
         while position < len(data):
             form, kind, length = struct.unpack_from("<BBH", data, position)
             position += 4 + length * (form == _SIZED_VALUE)

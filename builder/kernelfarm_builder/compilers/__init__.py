@@ -9,8 +9,10 @@ import importlib
 from types import ModuleType
 
 from kernelfarm.model.languages import GENERATED
+from kernelfarm.model.spirv import SpirvError
 from kernelfarm.model.tasks import Product, Toolchain, WorkerInfo
 from kernelfarm.worker.compiling import Compilation
+from kernelfarm_builder.binaries.elf import BinaryError
 
 _LANGUAGES = {
     "llvm_ir": ("llvm",),
@@ -44,5 +46,8 @@ class Compilers:
         module = _load(next(name for name, languages in _LANGUAGES.items() if language in languages))
         identity = next(each.compiler for each in module.toolchains() if each.builds(language, machine))
         compilation.lay_out()
-        product: Product = module.build(compilation)
+        try:
+            product: Product = module.build(compilation)
+        except (BinaryError, SpirvError) as error:
+            raise compilation.error(f"{compilation.path}: {error}.") from None
         return dataclasses.replace(product, compiler=identity)

@@ -18,7 +18,10 @@ from kernelfarm_builder.compilers import gpu_common, llvm_ir
 
 # How many major releases ahead to offer its cubins for.
 _NEWER_DRIVERS = 8
+# Under nvcc, every source gets these from the host's headers.
+_PRELUDE = "typedef unsigned short ushort;\ntypedef unsigned int uint;\ntypedef unsigned long ulong;\n"
 _STAND_INS = {
+    "kf_prelude.h": _PRELUDE,
     **gpu_common.STAND_IN_HEADERS,
     **dict.fromkeys(("cuda.h", "cuda_runtime.h", "device_launch_parameters.h"), ""),
     **{name: f"#include <cuda/std/c{stem}>\n" for stem in ("stdint", "limits") for name in (f"{stem}.h", f"c{stem}")},
@@ -44,25 +47,23 @@ def build(compilation: Compilation) -> Product:
     arch, language = gpu_common.chip_of(compilation, "arch", "sm_80"), compilation.request.source.language
     if language == "cubin":
         return _take_as_given(compilation, arch)
-    symbols: dict[str, str] = {}
     if language == "cuda":
-        binary, ptx, log = _compile(compilation, arch, symbols)
+        binary, ptx, log, symbols = _compile(compilation, arch)
     else:
         if language == "ptx":
             ptx, flags = compilation.read_code().decode(errors="replace"), compilation.request.source.flags
         else:
             ptx, flags = llvm_ir.generate(compilation, "nvptx64-nvidia-cuda", arch, with_object=False).assembly, ()
-        binary, log = _assemble(compilation, ptx, [f"-arch={arch}", "-Xptxas=-v", "-verbose", "-no-cache", *flags])
+        options = [f"-arch={arch}", "-Xptxas=-v", "-verbose", "-no-cache", *flags]
+        (binary, log), symbols = _assemble(compilation, ptx, options), {}
     kernels = gpu_common.name_templates(Cubin(binary).kernels(ptx, log), symbols)
     artifacts = compilation.artifact(".cubin", binary), compilation.artifact(".ptx", ptx.encode())
     return Product(artifacts=artifacts, kernels=kernels, log=_tidy(compilation, log))
 
 
 def _take_as_given(compilation: Compilation, arch: str) -> Product:
-    with gpu_common.reading_given_binary(compilation):
-        cubin = Cubin(compilation.read())
-        kernels = cubin.kernels()
-    wanted = compute_capability(arch)
+    cubin = Cubin(compilation.read())
+    kernels, wanted = cubin.kernels(), compute_capability(arch)
     if cubin.capability // 10 != wanted // 10 or cubin.capability > wanted:
         raise TaskFailedError(
             Status.INVALID, f"{compilation.path} is for sm_{cubin.capability}, and can't run on {arch}."
@@ -70,10 +71,10 @@ def _take_as_given(compilation: Compilation, arch: str) -> Product:
     return Product(artifacts=(compilation.artifact(".cubin", compilation.read()),), kernels=kernels)
 
 
-def _compile(compilation: Compilation, arch: str, symbols: dict[str, str]) -> tuple[bytes, str, str]:
-    """Return the cubin, the PTX and the log, and fill in each template's symbol."""
+def _compile(compilation: Compilation, arch: str) -> tuple[bytes, str, str, dict[str, str]]:
+    """Return the cubin, the PTX, the log, and each template's symbol."""
     source = compilation.request.source
-    options = [f"-arch={arch}", "--ptxas-options=-v", "--no-cache", *source.flags]
+    options = [f"-arch={arch}", "--ptxas-options=-v", "--no-cache", "--pre-include=kf_prelude.h", *source.flags]
     options[:0] = gpu_common.preprocessor_flags(compilation, _STAND_INS, _header_folders())
     code = compilation.read_code()
     _, program = nvrtc.nvrtcCreateProgram(code, source.path.encode(), 0, [], [])
@@ -90,9 +91,9 @@ def _compile(compilation: Compilation, arch: str, symbols: dict[str, str]) -> tu
         log = _text(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise _failure(compilation, log or status.name)
-        symbols |= {name: nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in source.templates}
+        symbols = {name: nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in source.templates}
         ptx = _text(fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX))
-        return fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), ptx, log
+        return fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), ptx, log, symbols
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

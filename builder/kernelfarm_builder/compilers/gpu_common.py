@@ -1,12 +1,8 @@
 """What the CUDA and ROCm compilers share."""
 
-import contextlib
 import dataclasses
-import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-from elftools.common.exceptions import ELFError
 
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import Kernel
@@ -50,11 +46,3 @@ def too_much_shared_memory(compilation: Compilation, asked: int, limit: int, rem
     """These compilers refuse such a kernel before the verifier can."""
     amounts = f"{asked} bytes of static shared memory, but the limit is {limit}"
     return TaskFailedError(Status.INVALID, f"{compilation.path} has {amounts} on '{compilation.target}'.{remedy}")
-
-
-@contextlib.contextmanager
-def reading_given_binary(compilation: Compilation) -> Iterator[None]:
-    try:
-        yield
-    except (ELFError, ValueError, LookupError, AttributeError, TypeError, struct.error) as error:
-        raise compilation.error(f"{compilation.path} can't be read: {error}.") from None

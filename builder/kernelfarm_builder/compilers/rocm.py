@@ -14,14 +14,19 @@ from kernelfarm_builder.binaries.hsaco import CodeObject
 from kernelfarm_builder.compilers import amd_disassembler, gpu_common, llvm_ir
 
 # hipRTC builds these in, and has no files of their names. The CUDA ones let a .cu file serve both.
-_BUILT_IN = "hip/hip_runtime.h hip/hip_runtime_api.h hip/hip_fp16.h cuda.h cuda_runtime.h cuda_fp16.h"
+_BUILT_IN = (
+    "hip/hip_runtime.h hip/hip_runtime_api.h hip/hip_fp16.h cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h "
+    "device_launch_parameters.h vector_types.h vector_functions.h"
+)
 _LIMITS = """#pragma once
 #define INT_MAX 2147483647
 #define INT_MIN (-INT_MAX - 1)
 #define UINT_MAX 4294967295U
 """
-_INTEGERS = "".join(
+_INTEGERS = "#pragma once\ntypedef long intptr_t;\ntypedef unsigned long uintptr_t;\n" + "".join(
     f"typedef signed {name} int{bits}_t;\ntypedef unsigned {name} uint{bits}_t;\n"
+    f"#define INT{bits}_MAX __INT{bits}_MAX__\n#define INT{bits}_MIN (-INT{bits}_MAX - 1)\n"
+    f"#define UINT{bits}_MAX __UINT{bits}_MAX__\n"
     for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
 )
 _STAND_INS = {
@@ -62,20 +67,18 @@ def build(compilation: Compilation) -> Product:
     else:
         (binary, listing), log, symbols = _generate(compilation, chip), "", {}
     artifacts = compilation.artifact(".hsaco", binary), compilation.artifact(".s", listing.encode())
-    kernels = gpu_common.name_templates(CodeObject(binary).kernels(), symbols)
+    kernels = gpu_common.name_templates(CodeObject(binary).kernels, symbols)
     return Product(artifacts=artifacts, kernels=kernels, log=log)
 
 
 def _take_as_given(compilation: Compilation, chip: str) -> Product:
-    with gpu_common.reading_given_binary(compilation):
-        code = CodeObject(compilation.read())
-        kernels = code.kernels()
+    code = CodeObject(compilation.read())
     built_for = code.isa.rpartition("--")[2]
     (own, *needs), (wanted, *offers) = built_for.split(":"), chip.split(":")
     opposed = {feature[:-1] + {"+": "-", "-": "+"}[feature[-1]] for feature in offers}
     if own != wanted or opposed.intersection(needs):
         raise TaskFailedError(Status.INVALID, f"{compilation.path} is for {built_for}, and can't run on {chip}.")
-    return Product(artifacts=(compilation.artifact(".hsaco", compilation.read()),), kernels=kernels)
+    return Product(artifacts=(compilation.artifact(".hsaco", compilation.read()),), kernels=code.kernels)
 
 
 def _compile(compilation: Compilation, chip: str) -> hiprtc.Compiled:

@@ -9,7 +9,10 @@ from kernelfarm.model import spirv
 from kernelfarm.model.tasks import Kernel, Product, Toolchain
 from kernelfarm.worker.compiling import Compilation
 
-_VERSION_LINE = re.compile(rb"^[ \t]*#[ \t]*version[^\n]*\n", re.MULTILINE)
+# Only comments may come before it.
+_VERSION_LINE = re.compile(rb"(?:\s|//[^\n]*|/\*.*?\*/)*+#[ \t]*version[^\n]*\n", re.DOTALL)
+_BRACKETED = re.compile(rb"^[ \t]*#[ \t]*include[ \t]*<", re.MULTILINE)
+_QUOTES_ONLY = '\nNote that glslang finds a header only by #include "...", even in include_dirs.'
 
 
 def _glslang() -> str | None:
@@ -29,7 +32,7 @@ def build(compilation: Compilation) -> Product:
     source = compilation.request.source
     if source.language == "spirv":
         binary = compilation.read()
-        return Product(artifacts=(compilation.artifact(".spv", binary),), kernels=_kernels(compilation, binary))
+        return Product(artifacts=(compilation.artifact(".spv", binary),), kernels=_kernels(binary))
     _allow_includes(compilation)
     version, output = compilation.target.limit("vulkan_api_version") or 0, compilation.output / "unit.spv"
     command = [str(_glslang()), "-H", "-S", "comp", "--target-env", f"vulkan{version >> 22}.{version >> 12 & 0x3FF}"]
@@ -45,24 +48,21 @@ def build(compilation: Compilation) -> Product:
     words, header, listing = done.stdout.removeprefix(f"./{source.path}\n").partition("// Module Version")
     log = compilation.tidy(re.sub(r"(?<=: )(\./)+", "", words + done.stderr))
     if done.returncode or not output.exists():
-        raise compilation.error(log)
+        raise compilation.error(log + _QUOTES_ONLY * bool(_BRACKETED.search(compilation.read_all())))
     binary = output.read_bytes()
     artifacts = compilation.artifact(".spv", binary), compilation.artifact(".spvasm", (header + listing).encode())
-    return Product(artifacts=artifacts, kernels=_kernels(compilation, binary), log=log)
+    return Product(artifacts=artifacts, kernels=_kernels(binary), log=log)
 
 
 def _allow_includes(compilation: Compilation) -> None:
     """#include needs an extension, which can be asked for only after #version."""
     code = compilation.read_code()
-    if version := _VERSION_LINE.search(code):
+    if version := _VERSION_LINE.match(code):
         head = code[: version.end()]
         asking = b"#extension GL_GOOGLE_include_directive : enable\n#line %d\n" % (head.count(b"\n") + 1)
         code = head + asking + code[version.end() :]
     (compilation.folder / compilation.path).write_bytes(code)
 
 
-def _kernels(compilation: Compilation, binary: bytes) -> tuple[Kernel, ...]:
-    try:
-        return tuple(entry.kernel for entry in spirv.reflect(binary))
-    except spirv.SpirvError as error:
-        raise compilation.error(f"{compilation.path}: {error}.") from None
+def _kernels(binary: bytes) -> tuple[Kernel, ...]:
+    return tuple(entry.kernel for entry in spirv.reflect(binary))

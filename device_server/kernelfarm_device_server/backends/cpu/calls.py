@@ -9,6 +9,7 @@ from kernelfarm.model.dtypes import DataType, round_up
 from kernelfarm.model.job import Argument
 from kernelfarm.model.result import Status, TaskFailedError
 
+FRAME_ALIGNMENT = 128  # that of the widest vector
 _FLOAT_TYPES = {"float16": "half", "bfloat16": "half", "float32": "float", "float64": "double"}
 # The System V ABI for x86-64, section 3.2.3.
 _INTEGER_REGISTERS, _VECTOR_REGISTERS, _MOST_BYTES_IN_REGISTERS = 6, 8, 16
@@ -23,13 +24,14 @@ class Slot(NamedTuple):
 
 
 def lay_out_frame(function: int, values: Sequence[int | Argument]) -> tuple[bytes, tuple[Slot, ...]]:
-    """Each value is a buffer's address or a scalar."""
+    """Each value is a buffer's address or a scalar. The frame must begin at a multiple of FRAME_ALIGNMENT."""
     frame, slots = struct.pack("<Q", function), list[Slot]()
     for value in values:
         if isinstance(value, int):
             slots.append(Slot("ptr", "", len(frame)))
             frame += struct.pack("<Q", value)
         else:
+            frame = frame.ljust(round_up(len(frame), _alignment(value.dtype)), b"\0")
             slots += _slots_of(value, len(frame), slots)
             frame += value.value.ljust(round_up(value.size_bytes, 8), b"\0")
     return frame, tuple(slots)
@@ -45,6 +47,10 @@ def thunk_ir(slots: Sequence[Slot], parallel: bool) -> str:
     passed += ["i32 %index", "i32 %count"] * parallel
     lines += [f"tail call void %kernel({', '.join(passed)})", "ret void"]
     return "\n".join(["define void @thunk(ptr %frame, i32 %index, i32 %count) {", *lines, "}"])
+
+
+def _alignment(dtype: DataType) -> int:
+    return max(dtype.alignment, 8)
 
 
 def _slots_of(scalar: Argument, offset: int, earlier: Sequence[Slot]) -> list[Slot]:
@@ -63,7 +69,7 @@ def _slots_of(scalar: Argument, offset: int, earlier: Sequence[Slot]) -> list[Sl
         split = [Slot("i64" if word in integer_words else "double", "", offset + 8 * word) for word in words]
         if _has_registers_for(split, earlier):
             return split
-    return [Slot("ptr", f"byval([{round_up(dtype.size_bytes, 8)} x i8]) align 8", offset)]
+    return [Slot("ptr", f"byval([{round_up(dtype.size_bytes, 8)} x i8]) align {_alignment(dtype)}", offset)]
 
 
 def _integer_offsets(dtype: DataType, base: int) -> Iterator[int]:

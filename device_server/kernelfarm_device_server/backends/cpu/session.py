@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelfarm.model.dtypes import round_up
 from kernelfarm.model.job import Argument, Launch
 from kernelfarm.model.tasks import Entry
 from kernelfarm.model.tensors import SYMBOL_PREFIX
@@ -60,9 +61,11 @@ class CpuSession(Session[CpuBuffer, Any, native.Step]):
         if self._tvm and entry.symbol.startswith(SYMBOL_PREFIX):
             return self._tvm.bind(module[entry.symbol], launch, passed)
         content, slots = calls.lay_out_frame(module[entry.symbol], passed)
-        frame = (ctypes.c_uint64 * (len(content) // 8)).from_buffer_copy(content)
-        self._frames.append(frame)
-        step = native.Step(self._thunk(slots, launch.parallel is not None)["thunk"], ctypes.addressof(frame))
+        room = ctypes.create_string_buffer(len(content) + calls.FRAME_ALIGNMENT)
+        frame = round_up(ctypes.addressof(room), calls.FRAME_ALIGNMENT)
+        ctypes.memmove(frame, content, len(content))
+        self._frames.append(room)
+        step = native.Step(self._thunk(slots, launch.parallel is not None)["thunk"], frame)
         if launch.parallel is not None:
             step, fan_out = self._harness.fan_out(step, launch.parallel)
             self._frames.append(fan_out)

@@ -2,17 +2,16 @@
 
 import re
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import pyopencl as cl
 
 from kernelfarm.model.result import Resources, Status, TaskFailedError
-from kernelfarm.model.tasks import Kernel, Parameter, ParameterKind, Product, Signature
+from kernelfarm.model.tasks import Kernel, Product, Signature
 from kernelfarm.worker.compiling import Compilation
+from kernelfarm_device_server.backends.opencl.parameters import measure_types, parameter, unchecked_types
 
-_SIZES = {"char": 1, "short": 2, "int": 4, "long": 8, "half": 2, "float": 4, "double": 8}
-_NUMBER_TYPE = re.compile(rf"(?:u|unsigned |signed )?({'|'.join(_SIZES)})(2|3|4|8|16)?")
-_OPAQUE_TYPE = re.compile(r"image[123]d\w*_t|sampler_t|queue_t|pipe\b.*")
 _ENABLED = re.compile(r"^\s*#\s*pragma\s+OPENCL\s+EXTENSION\s+(cl_\w+)\s*:\s*enable", re.MULTILINE)
 # PoCL adds this to a location that came through a macro.
 _SPELLING = re.compile(r" <Spelling=[^>]*>")
@@ -47,46 +46,27 @@ def build(compilation: Compilation, context: cl.Context, identity: str) -> Produ
             problem = f"{source.path} enables {', '.join(lacking)}, which {device.name.strip()} lacks."
             raise TaskFailedError(Status.INVALID, f"{problem}\n{compilation.tidy(words)}") from None
         raise compilation.error(words) from None
-    kernels = tuple(_describe(kernel, device) for kernel in program.all_kernels()) if program.kernel_names else ()
+    found = program.all_kernels() if program.kernel_names else []
+    sizes = measure_types(unchecked_types(found), context, text, options)
+    kernels = tuple(_describe(kernel, device, sizes) for kernel in found)
     return Product(identity, (compilation.artifact(".bin", bytes(program.binaries[0])),), kernels, read_log())
 
 
 def _lacking_extensions(compilation: Compilation, device: cl.Device) -> list[str]:
     """A source that guards an extension with #ifdef doesn't depend on it."""
-    files = compilation.request.source.files
-    code = "".join((compilation.folder / file.path).read_text(errors="replace") for file in files)
+    code = compilation.read_all().decode(errors="replace")
     unguarded = {name for name in _ENABLED.findall(code) if not re.search(rf"(?:ifdef|defined)\W+{name}\b", code)}
     return sorted(unguarded.difference(device.extensions.split()))
 
 
-def _describe(kernel: cl.Kernel, device: cl.Device) -> Kernel:
+def _describe(kernel: cl.Kernel, device: cl.Device, sizes: Mapping[str, int]) -> Kernel:
     info = cl.kernel_work_group_info
     required = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device))
     return Kernel(
         kernel.function_name,
         kernel.function_name,
-        Signature(tuple(_parameter(kernel, position) for position in range(kernel.num_args))),
+        Signature(tuple(parameter(kernel, position, sizes) for position in range(kernel.num_args))),
         Resources(shared_bytes=kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device)),
         kernel.get_work_group_info(info.WORK_GROUP_SIZE, device),
         required if any(required) else (),
     )
-
-
-def _parameter(kernel: cl.Kernel, position: int) -> Parameter:
-    name = str(kernel.get_arg_info(position, cl.kernel_arg_info.NAME))
-    type_name = str(kernel.get_arg_info(position, cl.kernel_arg_info.TYPE_NAME))
-    space = kernel.get_arg_info(position, cl.kernel_arg_info.ADDRESS_QUALIFIER)
-    if _OPAQUE_TYPE.fullmatch(type_name):
-        return Parameter(name, ParameterKind.UNSUPPORTED)
-    if space == cl.kernel_arg_address_qualifier.LOCAL:
-        return Parameter(name, ParameterKind.LOCAL)
-    if space != cl.kernel_arg_address_qualifier.PRIVATE:
-        return Parameter(name, ParameterKind.POINTER)
-    number = _NUMBER_TYPE.fullmatch(type_name)
-    if not number:
-        return Parameter(name, ParameterKind.OTHER)
-    if number[2]:
-        lanes = 4 if number[2] == "3" else int(number[2])
-        return Parameter(name, ParameterKind.OTHER, _SIZES[number[1]] * lanes)
-    is_float = number[1] in ("half", "float", "double")
-    return Parameter(name, ParameterKind.FLOAT if is_float else ParameterKind.INTEGER, _SIZES[number[1]])

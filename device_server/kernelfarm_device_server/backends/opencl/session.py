@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from kernelfarm.model.job import Argument, Launch, Role
 from kernelfarm.model.result import Status, TaskFailedError
+from kernelfarm.model.signatures import opencl_bytes
 from kernelfarm.model.tasks import Entry
 from kernelfarm_device_server.backends.interface import GPU_FLUSH_BYTES, Buffer, Bytes, Reading, Session
 from kernelfarm_device_server.exchange import GUARD_BYTES
@@ -82,7 +83,10 @@ class OpenClSession(Session[OpenClBuffer, cl.Program, OpenClStep]):
             if isinstance(value, OpenClBuffer):
                 kernel.set_arg(position, value.visible)
                 continue
-            passed: Any = cl.LocalMemory(value.size_bytes) if value.role == Role.LOCAL else value.value
+            is_local = value.role == Role.LOCAL
+            passed: Any = (
+                cl.LocalMemory(value.size_bytes) if is_local else value.value.ljust(opencl_bytes(value.dtype), b"\0")
+            )
             try:
                 kernel.set_arg(position, passed)
             except cl.Error as error:

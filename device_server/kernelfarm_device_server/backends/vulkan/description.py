@@ -42,10 +42,8 @@ class PhysicalDevice:
         controls = SUBGROUP_SIZE_CONTROL in extensions
 
         self._properties = vk.VkPhysicalDeviceProperties2()
-        self._properties_11, self._properties_12 = (
-            vk.VkPhysicalDeviceVulkan11Properties(),
-            vk.VkPhysicalDeviceVulkan12Properties(),
-        )
+        self._properties_11 = vk.VkPhysicalDeviceVulkan11Properties()
+        self._properties_12 = vk.VkPhysicalDeviceVulkan12Properties()
         sizes = vk.VkPhysicalDeviceSubgroupSizeControlProperties()
         asked = [self._properties, self._properties_11, self._properties_12, *[sizes] * controls]
         vk.vkGetPhysicalDeviceProperties2(handle, _chain(*asked))
@@ -53,10 +51,8 @@ class PhysicalDevice:
 
         # All that the device has is switched on, but for bounds checks, which would change the timings.
         self.features = vk.VkPhysicalDeviceFeatures2()
-        self._features_11, self._features_12 = (
-            vk.VkPhysicalDeviceVulkan11Features(),
-            vk.VkPhysicalDeviceVulkan12Features(),
-        )
+        self._features_11 = vk.VkPhysicalDeviceVulkan11Features()
+        self._features_12 = vk.VkPhysicalDeviceVulkan12Features()
         self._control = vk.VkPhysicalDeviceSubgroupSizeControlFeatures()
         asked = [self.features, self._features_11, self._features_12, *[self._control] * controls]
         vk.vkGetPhysicalDeviceFeatures2(handle, _chain(*asked))
@@ -119,6 +115,7 @@ class PhysicalDevice:
             "max_uniform_buffer_range": limits.maxUniformBufferRange,
             "max_storage_buffer_range": limits.maxStorageBufferRange,
             "max_per_stage_descriptor_storage_buffer": limits.maxPerStageDescriptorStorageBuffers,
+            "max_bound_descriptor_sets": limits.maxBoundDescriptorSets,
             "supported_subgroup_operations": self._properties_11.subgroupSupportedOperations,
             "vulkan_api_version": API_VERSION,
             "max_spirv_version": SPIRV_VERSION,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import vulkan as vk
 
-from kernelfarm.model import spirv
+from kernelfarm.model import signatures, spirv
 from kernelfarm.model.job import Argument, Launch
-from kernelfarm.model.tasks import Entry
+from kernelfarm.model.tasks import Entry, Parameter
 from kernelfarm_device_server.backends.interface import GPU_FLUSH_BYTES, Buffer, Bytes, Reading, Session, pack_at
 from kernelfarm_device_server.backends.vulkan.description import PhysicalDevice
 from kernelfarm_device_server.backends.vulkan.pipeline import Dispatch
@@ -84,8 +84,8 @@ class VulkanSession(Session[VulkanBuffer, Shader, Dispatch]):
 
     def bind(self, module: Shader, entry: Entry, launch: Launch, values: Sequence[VulkanBuffer | Argument]) -> Dispatch:
         views = [value.view for value in values if isinstance(value, VulkanBuffer)]
-        pushed = pack_at(entry.offsets[len(views) :], [each.value for each in values if isinstance(each, Argument)])
         point = module.entries[entry.symbol]
+        pushed = _pack(point.push_constants, [value for value in values if isinstance(value, Argument)])
         return Dispatch(self._queue, module.handle, point, launch, views, pushed, self._physical.pinned_warp)
 
     def time(self, steps: Sequence[Dispatch], restored: Sequence[VulkanBuffer], passes: int) -> Reading:
@@ -132,6 +132,16 @@ class VulkanSession(Session[VulkanBuffer, Shader, Dispatch]):
                 step.record(commands)
             stamp(1)
         return commands
+
+
+def _pack(pushed: Sequence[Parameter], scalars: Sequence[Argument]) -> bytes:
+    """A value's padding is cut off, since the next push constant may lie there."""
+    if signatures.is_whole_block(pushed, scalars):
+        values = [scalars[0].value[each.offset_bytes :] for each in pushed]
+    else:
+        values = [scalar.value for scalar in scalars]
+    cut = [value[: each.size_bytes] for each, value in zip(pushed, values, strict=True)]
+    return pack_at([each.offset_bytes for each in pushed], cut)
 
 
 def elapsed_s(first: int, last: int, valid_bits: int, period_ns: float) -> float:
