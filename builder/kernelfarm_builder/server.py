@@ -40,6 +40,4 @@ async def _serve(settings: WorkerSettings, shift: Shift, slots: int | None) -> N
 async def serve_private(
     address: Address, folder: Path, name: str | None = "local", secrets: Sequence[Path] = ()
 ) -> None:
-    await serve(
-        WorkerSettings.of(address, name=name, work_dir=folder / "work", hidden=[folder, *secrets]), asyncio.Event()
-    )
+    await serve(WorkerSettings.beside_tracker(address, folder, name, secrets), asyncio.Event())

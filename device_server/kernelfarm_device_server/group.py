@@ -18,8 +18,8 @@ from kernelfarm.worker.children import Child
 from kernelfarm.worker.link import SetPhase
 from kernelfarm_device_server.calls import Call, TimedCalls
 from kernelfarm_device_server.exchange import RESIDENT_BYTES, Exchange
-from kernelfarm_device_server.group_layout import MOST_BUFFERS, PHASES, Whereabouts, berths_of
-from kernelfarm_device_server.procedure import AFTER_SAMPLING, ON_FRESH_INPUTS
+from kernelfarm_device_server.group_layout import MOST_BUFFERS, Whereabouts, berths_of
+from kernelfarm_device_server.phases import AFTER_SAMPLING, ON_FRESH_INPUTS, Phase
 
 # With more, a wrong kernel would waste more time before its check than the grouping saves.
 MOST_SAMPLES = 100
@@ -85,14 +85,15 @@ class GroupProcedure:
             at = self._whereabouts() if self._calls.locate else None
             is_crash = failure.status == Status.CRASHED
             if not is_alone:
-                is_kernels = at and at.phase and failure.status not in (Status.TIMEOUT, Status.LOST)
+                is_kernels = at and at.phase != Phase.LOADING and failure.status not in (Status.TIMEOUT, Status.LOST)
                 return Findings(is_unclear=True, suspect=(at.job, failure) if at and is_kernels else None)
-            is_stale = is_crash and at and not at.phase and self.runner.uses  # an earlier kernel may have damaged it
+            # An earlier kernel may have damaged it.
+            is_stale = is_crash and at and at.phase == Phase.LOADING and self.runner.uses
             return Findings(declined=True) if is_stale else Findings([failure])
 
     async def _run(self) -> Findings:
         runner, checker, calls = self.runner, self.checker, self._calls
-        encoded, opening = list(map(wire.to_bytes, self.tasks)), Call(runner, PHASES[0], "greet")
+        encoded, opening = list(map(wire.to_bytes, self.tasks)), Call(runner, Phase.LOADING, "greet")
         if not runner.uses:
             await calls.send(opening)
         async with self.host_work():
@@ -113,10 +114,8 @@ class GroupProcedure:
 
         found, passed = Findings(declined=bool(declined) and not fault), fault[0] if fault else len(ran)
         for task, own, text in zip(self.tasks, warnings, ran[:passed], strict=False):
-            outcome, checked = (
-                wire.from_bytes(Outcome, bytes.fromhex(text)),
-                any(each.expect for each in task.job.arguments),
-            )
+            outcome = wire.from_bytes(Outcome, bytes.fromhex(text))
+            checked = any(each.expect for each in task.job.arguments)
             said = (*map(str, own), *outcome.warnings)
             found.ended.append(Outcome(checked=checked, warnings=said, timing=outcome.timing, lease=outcome.lease))
         if fault:
@@ -130,4 +129,4 @@ class GroupProcedure:
     def _locate(self) -> str:
         at = self._whereabouts()
         self._calls.guarded = list(zip(self.tasks[at.job].job.buffers, at.spans, strict=False))
-        return PHASES[at.phase]
+        return at.phase

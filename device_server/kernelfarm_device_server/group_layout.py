@@ -10,17 +10,12 @@ from typing import ClassVar, NamedTuple
 from kernelfarm.model.dtypes import round_up
 from kernelfarm.model.job import Job
 from kernelfarm_device_server.exchange import FAULT_BYTES, GuardedSpan, Layout
+from kernelfarm_device_server.phases import Phase
 
 # Neither child begins another job after this long, so that results, builds and cancellations don't wait.
 GROUP_S = 0.05
 MOST_BUFFERS = 16
-PHASES = (
-    "loading the kernel",
-    "the first launch",
-    "warm-up and sampling",
-    "the launch on fresh inputs",
-    "unloading the kernel",
-)
+_PHASES = tuple(Phase)
 _PLACE, _SPAN = struct.Struct("<II"), struct.Struct("<4Q")
 
 
@@ -54,18 +49,20 @@ class Whereabouts(NamedTuple):
     """What the server reads after the runner has died. A kernel may have written anything there."""
 
     job: int
-    phase: int
+    phase: Phase
     spans: list[GuardedSpan]
 
     @staticmethod
     def read(page: bytes, jobs: int) -> "Whereabouts":
         job, phase = _PLACE.unpack_from(page, FAULT_BYTES)
         spans = _SPAN.iter_unpack(page[FAULT_BYTES + _PLACE.size :][: MOST_BUFFERS * _SPAN.size])
-        return Whereabouts(min(job, jobs - 1), min(phase, len(PHASES) - 1), list(itertools.starmap(GuardedSpan, spans)))
+        return Whereabouts(
+            min(job, jobs - 1), _PHASES[min(phase, len(_PHASES) - 1)], list(itertools.starmap(GuardedSpan, spans))
+        )
 
 
-def note_place(page: mmap.mmap, job: int, phase: int) -> None:
-    _PLACE.pack_into(page, FAULT_BYTES, job, phase)
+def note_place(page: mmap.mmap, job: int, phase: Phase) -> None:
+    _PLACE.pack_into(page, FAULT_BYTES, job, _PHASES.index(phase))
 
 
 def note_spans(page: mmap.mmap, spans: Sequence[GuardedSpan | None]) -> None:

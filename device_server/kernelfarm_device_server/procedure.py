@@ -12,13 +12,11 @@ from kernelfarm.worker.link import SetPhase
 from kernelfarm_device_server.calls import Call, TimedCalls, quote
 from kernelfarm_device_server.exchange import Exchange, GuardedSpan
 from kernelfarm_device_server.measuring.sampling import SHORT_S, seems_reused
+from kernelfarm_device_server.phases import AFTER_SAMPLING, ON_FRESH_INPUTS, Phase
 
 FRESH_DRAWS = 3
 # The last steps repeat the first ones, and may take this much longer.
 RESERVE_RATIO = 2.0
-
-AFTER_SAMPLING = " The first launch was right; this is after repeating it."
-ON_FRESH_INPUTS = " Earlier launches were right; this one had fresh inputs and fresh poison."
 
 
 class StaleRunnerError(Exception):
@@ -46,16 +44,16 @@ class Procedure:
         job = self.task.job
         warnings = await self._prepare()
         self.runner.take_output()  # a driver's greetings
-        await self.calls.ask(Call(self.runner, "the first launch", "launch_first"))
+        await self.calls.ask(Call(self.runner, Phase.FIRST_LAUNCH, "launch_first"))
         await self._check("check", "")
 
         spare_s = job.policy.timeout_s - (1 + RESERVE_RATIO) * self.calls.spent_s
-        sample = Call(self.runner, "warm-up and sampling", "sample", (spare_s,), Outcome)
+        sample = Call(self.runner, Phase.SAMPLING, "sample", (spare_s,), Outcome)
         outcome: Outcome = await self.calls.ask(sample)
         assert outcome.timing
         warnings += outcome.warnings + await self._try_fresh_inputs(outcome.timing.median_s)
 
-        unload = Call(self.runner, "unloading the kernel", "unload")
+        unload = Call(self.runner, Phase.UNLOADING, "unload")
         await self.calls.send(unload)
         await self._check("check_and_end", ON_FRESH_INPUTS)
         self.runner.sound &= await self.calls.answer(unload)
@@ -66,7 +64,7 @@ class Procedure:
 
     async def _prepare(self) -> tuple[str, ...]:
         task = self.task
-        load = Call(self.runner, "loading the kernel", "load", (task.job, task.entries, self.binaries))
+        load = Call(self.runner, Phase.LOADING, "load", (task.job, task.entries, self.binaries))
         await self.calls.send(load)
         async with self.host_work():
             warnings = await self.calls.ask(
@@ -87,7 +85,7 @@ class Procedure:
         for draw in range(FRESH_DRAWS):
             before_s = self.calls.spent_s
             await self._check("check_and_redraw", ON_FRESH_INPUTS if draw else AFTER_SAMPLING)
-            launch = Call(self.runner, "the launch on fresh inputs", "launch_fresh", (median_s < SHORT_S,))
+            launch = Call(self.runner, Phase.FRESH_LAUNCH, "launch_fresh", (median_s < SHORT_S,))
             stale_s, fresh_s = await self.calls.ask(launch)
             fastest_s = min(fastest_s, fresh_s)
             if not seems_reused(fastest_s, median_s, stale_s):

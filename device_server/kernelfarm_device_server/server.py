@@ -138,6 +138,4 @@ def _describe(found: Sequence[WorkerInfo], healths: Sequence[Health], build_slot
 async def serve_private(
     address: Address, folder: Path, name: str | None = "local", secrets: Sequence[Path] = ()
 ) -> None:
-    await serve(
-        WorkerSettings.of(address, name=name, work_dir=folder / "work", hidden=[folder, *secrets]), asyncio.Event()
-    )
+    await serve(WorkerSettings.beside_tracker(address, folder, name, secrets), asyncio.Event())

@@ -3,12 +3,12 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from kernelfarm.model.dtypes import DataType
 from kernelfarm.model.job import Argument, File, Job, Launch, Probe, Program, Recipe, RecipeKind, Role, Source
-from kernelfarm.model.languages import BACKENDS, GENERATED
+from kernelfarm.model.languages import GENERATED, WRITTEN_IN
 from kernelfarm.operators.contract import MOST_ELEMENTS
 
 FLOAT32, INT32 = DataType("float32"), DataType("int32")
@@ -21,7 +21,7 @@ class Draft:
         self.timeout_s: float | None = None
         self.blobs: dict[str, bytes] = {}
         self._arguments: dict[str, Argument] = {}
-        self._launches: dict[str, list[Launch]] = {backend: [] for backend in BACKENDS}
+        self._launches: dict[str, list[Launch]] = {backend: [] for backend in WRITTEN_IN}
 
     def input(self, name: str, shape: Sequence[int], init: str | Recipe | None = None) -> str:
         return self._add(Argument(name, Role.IN, FLOAT32, tuple(shape), init=_recipe(init)))
@@ -57,7 +57,7 @@ class Draft:
         buffers: Sequence[str],
         scalars: dict[str, int] | dict[str, float],
         *,
-        backends: Sequence[str] = BACKENDS,
+        backends: Iterable[str] = WRITTEN_IN,
         layer: str | None = None,
         flops: int | None = None,
     ) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelfarm.model.languages import BACKENDS
+from kernelfarm.model.languages import WRITTEN_IN
 from kernelfarm.operators.contract import GPU_SELECT_SPAN, Window
 from kernelfarm.operators.draft import INT32, Draft, require_indexable
 
@@ -83,7 +83,7 @@ def sum_rows(job: Draft, y: str, x: str, rows: int, n: int) -> None:
 def topk(job: Draft, outputs: Sequence[str], x: str, rows: int, n: int, k: int) -> None:
     """Select from each span of a row, and merge those lists until one is left."""
     ways = _WAYS_IF_SHORT if k <= _SHORT_LIST else _WAYS_IF_LONG
-    plans = {backend: [_CPU_SELECT_SPAN if backend == "cpu" else GPU_SELECT_SPAN] for backend in BACKENDS}
+    plans = {backend: [_CPU_SELECT_SPAN if backend == "cpu" else GPU_SELECT_SPAN] for backend in WRITTEN_IN}
     for spans in plans.values():
         while k and spans[-1] < n:
             spans.append(spans[-1] * ways)

@@ -76,10 +76,8 @@ class TrackerLink:
     async def serve(self, draining: asyncio.Event) -> None:
         """Work until drained or cancelled, and then kill any tasks and hand them back."""
         route = AsyncRoute(self._address)
-        streaming, drained = (
-            asyncio.create_task(self._stay_connected(route)),
-            asyncio.create_task(self._drain(draining)),
-        )
+        streaming = asyncio.create_task(self._stay_connected(route))
+        drained = asyncio.create_task(self._drain(draining))
         try:
             for ended in (await asyncio.wait([streaming, drained], return_when=asyncio.FIRST_COMPLETED))[0]:
                 ended.result()

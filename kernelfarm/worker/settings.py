@@ -109,6 +109,11 @@ class WorkerSettings:
             allocation,
         )
 
+    @staticmethod
+    def beside_tracker(address: Address, folder: Path, name: str | None, secrets: Sequence[Path]) -> "WorkerSettings":
+        """For a worker that shares its tracker's process. Users' code can't read the tracker's folder."""
+        return WorkerSettings.of(address, name=name, work_dir=folder / "work", hidden=[folder, *secrets])
+
 
 def find_tracker(url: str | None, ca: str | None, role: TokenRole) -> Address:
     address = logins.find_tracker(url, [role], ca=ca)

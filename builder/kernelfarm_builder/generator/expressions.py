@@ -43,6 +43,7 @@ _FOLDS: dict[Op, Callable[[int, int], int]] = {
     Op.MIN: min,
     Op.MAX: max,
 }
+_NEUTRAL = {Op.ADD: 0, Op.SUBTRACT: 0, Op.MULTIPLY: 1, Op.DIVIDE: 1}
 
 
 def _method(op: Op, *, swapped: bool = False) -> Callable[["Expr", Operand], "Expr"]:
@@ -125,12 +126,7 @@ def binary(op: Op, first: Operand, second: Operand) -> Expr:
         return wrap(_FOLDS[op](left.detail, right.detail))
     if op in (Op.ADD, Op.MULTIPLY) and left.op == Op.CONSTANT:
         left, right = right, left
-    if right.is_constant(0 if op in (Op.ADD, Op.SUBTRACT) else 1) and op in (
-        Op.ADD,
-        Op.SUBTRACT,
-        Op.MULTIPLY,
-        Op.DIVIDE,
-    ):
+    if op in _NEUTRAL and right.is_constant(_NEUTRAL[op]):
         return left
     if (op == Op.MULTIPLY and right.is_constant(0)) or (op == Op.REMAINDER and right.is_constant(1)):
         return wrap(0)

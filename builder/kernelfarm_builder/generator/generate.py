@@ -65,4 +65,4 @@ def _lower_for_gpu(schedule: GpuSchedule) -> tuple[str, str]:
         return ".cl", OpenClC(code, threads).text()
     if target.kind == "vulkan":
         return ".comp", Glsl(code, threads).text()
-    return ".ll", (NvptxIr if target.kind == "cuda" else AmdgpuIr)(code, threads, schedule.warp).text()
+    return ".ll", {"cuda": NvptxIr, "rocm": AmdgpuIr}[target.kind](code, threads, schedule.warp).text()

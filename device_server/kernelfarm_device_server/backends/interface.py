@@ -3,7 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -125,7 +125,7 @@ class Backend(ABC):
         """List the devices, with ids "BACKEND:INDEX". A CPU-class one leaves its units empty."""
 
     @abstractmethod
-    def open(self, index: int) -> Session: ...  # type: ignore[type-arg]
+    def open(self, index: int) -> Session[Any, Any, Any]: ...
 
     @abstractmethod
     def try_out(self, index: int) -> None:

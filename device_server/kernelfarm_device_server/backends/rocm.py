@@ -10,7 +10,7 @@ from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Offer
 from kernelfarm.worker import hiprtc
 from kernelfarm_device_server.backends.gpu import GpuBackend
-from kernelfarm_device_server.backends.gpu.driver import Blocker, Driver, Kernel, LaunchExtras, driver_failure
+from kernelfarm_device_server.backends.gpu.driver import Blocker, Driver, GpuStep, LaunchExtras, driver_failure
 from kernelfarm_device_server.backends.interface import Bytes
 
 _DEFAULT_STREAM, _LAUNCH_PARAM_END = None, 3
@@ -109,10 +109,10 @@ class HipDriver(Driver):
         _check(status, "hipModuleGetGlobal")
         return int(address), size_bytes
 
-    def launch(self, kernel: Kernel) -> None:
-        extras = LaunchExtras(kernel.arguments, _LAUNCH_PARAM_END)
-        shape = (*kernel.grid, *kernel.block, kernel.shared_bytes)
-        self._call("hipModuleLaunchKernel", kernel.function, *shape, _DEFAULT_STREAM, None, extras.address)
+    def launch(self, step: GpuStep) -> None:
+        extras = LaunchExtras(step.arguments, _LAUNCH_PARAM_END)
+        shape = (*step.grid, *step.block, step.shared_bytes)
+        self._call("hipModuleLaunchKernel", step.function, *shape, _DEFAULT_STREAM, None, extras.address)
 
     def create_event(self) -> Any:
         return self._call("hipEventCreate")

@@ -15,6 +15,7 @@ from kernelfarm_device_server.group_layout import GROUP_S, Berth, berths_of, not
 from kernelfarm_device_server.measuring.resident import OpenDevice, Resident
 from kernelfarm_device_server.measuring.sampling import SHORT_S, seems_reused
 from kernelfarm_device_server.measuring.stopwatch import Stopwatch
+from kernelfarm_device_server.phases import Phase
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -42,7 +43,7 @@ class GroupRun:
                     self._protect(berths[number - 1].start, berth.start, _CLOSED)
                     self._protect(berth.start, berth.end, _OPEN)
                 outcome = self._run_job(number, task, berth, spare_s)
-                note_place(self._page, number, 4)
+                note_place(self._page, number, Phase.UNLOADING)
                 self.declined, self.reusable = outcome is None, self._release()
                 outcomes += [outcome] if outcome else []
                 if self.declined or not self.reusable or time.monotonic() > start + GROUP_S:
@@ -66,26 +67,26 @@ class GroupRun:
     def _run_job(self, number: int, task: JobTask, berth: Berth, spare_s: float) -> Outcome | None:
         """Return None if it turns out to need the checker between its steps."""
         job, session, memory, start = task.job, self._device.session, self._memory, time.time()
-        note_place(self._page, number, 0)
+        note_place(self._page, number, Phase.LOADING)
         session.report_faults_at(self._address)
         first = memory[berth.part(berth.FIRST)]
         resident = Resident(self._device, job, task.entries, self._binaries, first, berth.layout, Stopwatch())
         self._resident = resident
         note_spans(self._page, [resident.spans.get(name) for name in berth.layout.images])
 
-        note_place(self._page, number, 1)
+        note_place(self._page, number, Phase.FIRST_LAUNCH)
         resident.launch_first()
         if resident.first_launch_s * ((job.policy.samples or 0) + (job.policy.warmup or 0)) > GROUP_S:
             return None
         resident.read_back()
 
-        note_place(self._page, number, 2)
+        note_place(self._page, number, Phase.SAMPLING)
         with session.working():
             timing, warnings = resident.job.measure(job.policy, spare_s, resident.first_launch_s)
         resident.use_images(memory[berth.part(berth.SAMPLED)])
         resident.read_back()
 
-        note_place(self._page, number, 3)
+        note_place(self._page, number, Phase.FRESH_LAUNCH)
         resident.use_images(memory[berth.part(berth.FRESH)])
         stale_s, fresh_s = resident.launch_fresh(timing.median_s < SHORT_S)
         resident.read_back()

@@ -74,10 +74,8 @@ class TiledProduct:
         with code.when(element < of.batches * (of.m * of.n)):
             batch = code.let("batch", element // (of.m * of.n))
             i, j = code.let("i", element // of.n % of.m), code.let("j", element % of.n)
-            row, total = (
-                [code.let("row", each) for each in of.row(batch, i)],
-                code.variable("total", of.first_term(batch, j)),
-            )
+            row = [code.let("row", each) for each in of.row(batch, i)]
+            total = code.variable("total", of.first_term(batch, j))
             with code.loop("k", 0, of.taps * of.depth) as k:
                 right = of.right(batch, j, k) if of.right_runs_along_k else of.right(batch, k, j)
                 code.set(total, fma(of.left(row, *self._split(k)), right, total))

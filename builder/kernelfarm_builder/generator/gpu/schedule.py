@@ -85,10 +85,8 @@ class GpuSchedule(Schedule):
         code, combine = self.code, functools.partial(binary, op)
         total = code.variable("total", IDENTITIES[op])
         with code.loop("first", 0, length, STRETCH * self.threads) as first:
-            part, end = (
-                code.variable("part", IDENTITIES[op]),
-                code.let("end", minimum(first + STRETCH * self.threads, length)),
-            )
+            part = code.variable("part", IDENTITIES[op])
+            end = code.let("end", minimum(first + STRETCH * self.threads, length))
             with code.loop("at", first + self._thread, end, self.threads) as at:
                 code.set(part, combine(part, term(at)))
             code.set(total, combine(total, part))

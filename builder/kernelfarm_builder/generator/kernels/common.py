@@ -4,13 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
 from kernelfarm_builder.generator.code import Array, Code
-from kernelfarm_builder.generator.expressions import (
-    Expr,
-    Kind,
-    maximum,
-    minimum,
-    where,
-)
+from kernelfarm_builder.generator.expressions import Expr, Kind, maximum, minimum, where
 
 Floats: TypeAlias = Annotated[Array, Kind.FLOAT]
 Ints: TypeAlias = Annotated[Array, Kind.INT]

@@ -4,14 +4,7 @@ import functools
 
 from kernelfarm.operators.contract import FMA_CHAINS
 from kernelfarm_builder.generator.code import Array
-from kernelfarm_builder.generator.expressions import (
-    Expr,
-    Index,
-    fma,
-    maximum,
-    where,
-    wrap,
-)
+from kernelfarm_builder.generator.expressions import Expr, Index, fma, maximum, where, wrap
 from kernelfarm_builder.generator.kernels.common import Float, Floats, Int, broadcast, kernel, own_position
 from kernelfarm_builder.generator.schedule import Body, Schedule
 

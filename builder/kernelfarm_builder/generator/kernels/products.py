@@ -5,20 +5,8 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from kernelfarm_builder.generator.code import Array
-from kernelfarm_builder.generator.expressions import (
-    Expr,
-    Index,
-    Op,
-    wrap,
-)
-from kernelfarm_builder.generator.kernels.common import (
-    Floats,
-    Int,
-    activate,
-    broadcast,
-    kernel,
-    own_position,
-)
+from kernelfarm_builder.generator.expressions import Expr, Index, Op, wrap
+from kernelfarm_builder.generator.kernels.common import Floats, Int, activate, broadcast, kernel, own_position
 from kernelfarm_builder.generator.schedule import Contraction, Schedule
 
 Finish: TypeAlias = Callable[[Expr, Expr, Index, Expr], None]

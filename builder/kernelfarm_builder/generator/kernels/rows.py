@@ -2,14 +2,7 @@
 
 import math
 
-from kernelfarm_builder.generator.expressions import (
-    Expr,
-    Index,
-    Op,
-    cdiv,
-    minimum,
-    where,
-)
+from kernelfarm_builder.generator.expressions import Expr, Index, Op, cdiv, minimum, where
 from kernelfarm_builder.generator.kernels.common import Floats, Int, Ints, kernel
 from kernelfarm_builder.generator.schedule import Schedule, Selection
 

@@ -6,15 +6,7 @@ from contextlib import contextmanager
 
 from kernelfarm.operators.contract import Window
 from kernelfarm_builder.generator.code import Array, Code
-from kernelfarm_builder.generator.expressions import (
-    Expr,
-    Index,
-    fma,
-    maximum,
-    minimum,
-    to_float,
-    where,
-)
+from kernelfarm_builder.generator.expressions import Expr, Index, fma, maximum, minimum, to_float, where
 from kernelfarm_builder.generator.kernels.common import Floats, Int, activate, kernel
 from kernelfarm_builder.generator.schedule import Body, Contraction, Numbers, Schedule
 

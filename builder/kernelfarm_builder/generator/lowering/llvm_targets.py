@@ -27,10 +27,8 @@ class CpuIr(LlvmIr):
             order = f"<{expr.lanes} x i32> <{', '.join(f'i32 {lane}' for lane in expr.detail)}>"
             return self.emit(args[0].type, f"shufflevector {args[0]}, {args[1]}, {order}")
         if expr.op == Op.FIRST_LANES:
-            mask, (value, others) = (
-                self.first_lanes(args[0], expr.lanes),
-                (self.spread(v, expr.lanes) for v in args[1:]),
-            )
+            mask = self.first_lanes(args[0], expr.lanes)
+            value, others = (self.spread(each, expr.lanes) for each in args[1:])
             return self.emit(value.type, f"select {mask}, {value}, {others}")
         assert expr.op == Op.ACROSS_LANES
         name, start = ("fadd", [Value("float", "-0.0")]) if expr.detail == Op.ADD else ("fmax", [])

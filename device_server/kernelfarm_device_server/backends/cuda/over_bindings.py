@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from kernelfarm_device_server.backends.cuda.common import CudaDriver
-from kernelfarm_device_server.backends.gpu.driver import Kernel, LaunchExtras, driver_failure
+from kernelfarm_device_server.backends.gpu.driver import GpuStep, LaunchExtras, driver_failure
 from kernelfarm_device_server.backends.interface import Bytes
 
 _DEFAULT_STREAM, _LAUNCH_PARAM_END = 0, 0
@@ -59,10 +59,10 @@ class Adapter(CudaDriver):
         self._check(status.value, "cuModuleGetGlobal")
         return int(address), size_bytes
 
-    def launch(self, kernel: Kernel) -> None:
-        extras = LaunchExtras(kernel.arguments, _LAUNCH_PARAM_END)
-        shape = (*kernel.grid, *kernel.block, kernel.shared_bytes)
-        self._call("cuLaunchKernel", kernel.function, *shape, _DEFAULT_STREAM, 0, extras.address)
+    def launch(self, step: GpuStep) -> None:
+        extras = LaunchExtras(step.arguments, _LAUNCH_PARAM_END)
+        shape = (*step.grid, *step.block, step.shared_bytes)
+        self._call("cuLaunchKernel", step.function, *shape, _DEFAULT_STREAM, 0, extras.address)
 
     def create_event(self) -> Any:
         return self._call("cuEventCreate", 0)

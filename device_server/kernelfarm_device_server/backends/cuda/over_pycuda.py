@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelfarm_device_server.backends.cuda.common import CudaDriver
-from kernelfarm_device_server.backends.gpu.driver import Kernel, driver_failure
+from kernelfarm_device_server.backends.gpu.driver import GpuStep, driver_failure
 from kernelfarm_device_server.backends.interface import Bytes
 
 
@@ -66,9 +66,9 @@ class Adapter(CudaDriver):
             return None
         return int(address), size_bytes
 
-    def launch(self, kernel: Kernel) -> None:
-        function = kernel.function.prepare(f"{len(kernel.arguments)}s")
-        self._call(function.prepared_call, kernel.grid, kernel.block, kernel.arguments, shared_size=kernel.shared_bytes)
+    def launch(self, step: GpuStep) -> None:
+        function = step.function.prepare(f"{len(step.arguments)}s")
+        self._call(function.prepared_call, step.grid, step.block, step.arguments, shared_size=step.shared_bytes)
 
     def create_event(self) -> Any:
         return self._call(self._cu.Event)

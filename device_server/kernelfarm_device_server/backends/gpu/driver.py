@@ -9,7 +9,7 @@ from kernelfarm.model.tasks import Offer
 from kernelfarm_device_server.backends.interface import Bytes, Watch
 
 
-class Kernel(NamedTuple):
+class GpuStep(NamedTuple):
     function: Any
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -98,7 +98,7 @@ class Driver(ABC):
         """Return its address and size, if the module has it."""
 
     @abstractmethod
-    def launch(self, kernel: Kernel) -> None: ...
+    def launch(self, step: GpuStep) -> None: ...
 
     @abstractmethod
     def create_event(self) -> Any: ...

@@ -12,7 +12,7 @@ from kernelfarm.model.job import Argument, Launch
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Entry
-from kernelfarm_device_server.backends.gpu.driver import Driver, Kernel
+from kernelfarm_device_server.backends.gpu.driver import Driver, GpuStep
 from kernelfarm_device_server.backends.interface import GPU_FLUSH_BYTES, Buffer, Bytes, Reading, Session, pack_at
 from kernelfarm_device_server.exchange import GUARD_BYTES
 
@@ -47,7 +47,7 @@ class GpuBuffer(Buffer):
             self._driver.copy(self.address, self._spare, self._size_bytes)
 
 
-class GpuSession(Session[GpuBuffer, Any, Kernel]):
+class GpuSession(Session[GpuBuffer, Any, GpuStep]):
     def __init__(self, driver: Driver, index: int) -> None:
         self._driver = driver
         offer = driver.describe(index)
@@ -61,7 +61,9 @@ class GpuSession(Session[GpuBuffer, Any, Kernel]):
         blocker = driver.blocker(offer)
         self._blocker_module = driver.load(blocker.binary)
         arguments = struct.pack("<QQ", device_flags, int(BLOCKER_PATIENCE_S * blocker.ticks_per_s))
-        self._blocker = Kernel(driver.function(self._blocker_module, "kf_block", 0), (1, 1, 1), (1, 1, 1), 0, arguments)
+        self._blocker = GpuStep(
+            driver.function(self._blocker_module, "kf_block", 0), (1, 1, 1), (1, 1, 1), 0, arguments
+        )
         self._allocations: list[int] = []
         self._modules: list[Any] = []
         self._start_afresh()
@@ -91,13 +93,13 @@ class GpuSession(Session[GpuBuffer, Any, Kernel]):
             else:
                 self._driver.upload(address, np.frombuffer(value.value, np.uint8))
 
-    def bind(self, module: Any, entry: Entry, launch: Launch, values: Sequence[GpuBuffer | Argument]) -> Kernel:
+    def bind(self, module: Any, entry: Entry, launch: Launch, values: Sequence[GpuBuffer | Argument]) -> GpuStep:
         passed = [struct.pack("<Q", each.address) if isinstance(each, GpuBuffer) else each.value for each in values]
         grid, block = ((*extents, 1, 1)[:3] for extents in (launch.launched_grid, launch.block))
         function = self._driver.function(module, entry.symbol, launch.shared_bytes)
-        return Kernel(function, grid, block, launch.shared_bytes, pack_at(entry.offsets, passed))
+        return GpuStep(function, grid, block, launch.shared_bytes, pack_at(entry.offsets, passed))
 
-    def time(self, steps: Sequence[Kernel], restored: Sequence[GpuBuffer], passes: int) -> Reading:
+    def time(self, steps: Sequence[GpuStep], restored: Sequence[GpuBuffer], passes: int) -> Reading:
         assert passes == 1
         driver, (first, last) = self._driver, self._events
         for buffer in restored:
