@@ -1,12 +1,12 @@
 import itertools
-import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.kernels import QUICK, answer, assert_passes, run_one, single, write_waiter
-from tests.support.processes import finish, kfarm_json, start_kfarm, wait_until
+from tests.support.processes import kfarm_json, wait_until
 
 # Crashes if another copy is running: making a folder is atomic, and owes nothing to the farm.
 LONER_IR = """
@@ -42,33 +42,32 @@ def write_loner(folder):
 
 
 def assert_eight_clients_never_overlap(manifest, places):
-    clients = [
-        start_kfarm("run", manifest, "--tracker", url, "--on", name, "--samples=10", "--json")
-        for url, name in itertools.islice(itertools.cycle(places), 8)
-    ]
-    results = [result for client in clients for result in json.loads(finish(client).stdout)["results"]]
-    assert [result["status"] for result in results] == ["ok"] * 40
-    assert {result["device"]["server"] for result in results} == {"a", "b"}
-    assert len({result["device"]["physical"] for result in results}) == 1
-    leases = sorted((result["lease"]["start"], result["lease"]["end"]) for result in results)
+    clients = [(farm.connect(), name) for farm, name in itertools.islice(itertools.cycle(places), 8)]
+    with ThreadPoolExecutor(len(clients)) as threads:
+        runs = [threads.submit(farm.run, manifest, on=name, samples=10) for farm, name in clients]
+    results = [result for run in runs for result in run.result()]
+    assert [result.status for result in results] == ["ok"] * 40
+    assert {result.device.server for result in results} == {"a", "b"}
+    assert len({result.device.physical for result in results}) == 1
+    leases = sorted((result.lease.start, result.lease.end) for result in results)
     assert all(end <= start for (_, end), (start, _) in itertools.pairwise(leases))
 
 
 def test_the_tracker_alone_keeps_eight_clients_leases_apart(cluster, tmp_path, open_path):
     cluster.tracker()
-    cluster.builder()
+    cluster.builder(wait=False)
     for name in "ab":  # with no lock in common
         cluster.cpu_server(name, "--lock-dir", tmp_path / name)
-    assert_eight_clients_never_overlap(write_loner(open_path), [(cluster.url, "a"), (cluster.url, "b")])
+    assert_eight_clients_never_overlap(write_loner(open_path), [(cluster, "a"), (cluster, "b")])
 
 
 def test_the_host_lock_alone_keeps_two_farms_apart(cluster, tmp_path, open_path):
     with Cluster(tmp_path / "other") as other:
         for farm, name in ((cluster, "a"), (other, "b")):
             farm.tracker()
-            farm.builder()
+            farm.builder(wait=False)
             farm.cpu_server(name)
-        assert_eight_clients_never_overlap(write_loner(open_path), [(cluster.url, "a"), (other.url, "b")])
+        assert_eight_clients_never_overlap(write_loner(open_path), [(cluster, "a"), (other, "b")])
 
 
 @pytest.mark.needs("two cores")

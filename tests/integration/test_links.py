@@ -1,5 +1,6 @@
 """The link to the tracker is slow, is cut, or goes silent. TLS and tokens are on."""
 
+import contextlib
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -13,18 +14,33 @@ from tests.support.kernels import QUICK, assert_passes, run_one, write_waiter
 from tests.support.processes import finish, kfarm_json, start_kfarm, wait_until
 from tests.support.proxy import Proxy
 
-HEAD_START = ["cut_off", "kept_waiting"]
+HEAD_START = ["gone_silent", "kept_waiting", "interrupted"]
 COPY = "define void @k(ptr %y, ptr %x) {\n%v = load i8, ptr %x\nstore i8 %v, ptr %y\nret void\n}"
 
 
-@pytest.fixture(scope="module")
-def remote(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("links") / "cluster", secure=True) as cluster:
+@contextlib.contextmanager
+def farm_with_a_distant_server(folder):
+    with Cluster(folder / "cluster", secure=True) as cluster:
         cluster.tracker()
         cluster.builder(wait=False)
         with Proxy(cluster.url) as cluster.servers_link:
             cluster.cpu_server("a", env={"KFARM_TRACKER": cluster.servers_link.url})
             yield cluster
+
+
+@pytest.fixture(scope="module")
+def remote(tmp_path_factory):
+    with farm_with_a_distant_server(tmp_path_factory.mktemp("links")) as cluster:
+        yield cluster
+
+
+@contextlib.contextmanager
+def client_running(*arguments, env):
+    with start_kfarm(*arguments, env=env) as client:
+        try:
+            yield client
+        finally:
+            client.kill()
 
 
 def wait_for_launch(farm):
@@ -75,20 +91,6 @@ def test_an_upload_goes_on_from_where_it_was_cut(remote):
         assert (proxy.cuts, proxy.sent < 80 << 20) == (3, True)
 
 
-def test_links_that_go_silent_are_noticed_and_cost_no_try(remote, tmp_path):
-    with Proxy(remote.url) as proxy:
-        env = remote.environment() | {"KFARM_TRACKER": proxy.url}
-        client = start_kfarm("run", write_waiter(tmp_path, tmp_path / "gate"), "--samples=1", "--json", env=env)
-        wait_for_launch(remote.connect())
-        client.send_signal(signal.SIGSTOP)  # the lid closes, and it wakes on another network
-        proxy.silence()
-        remote.servers_link.silence()
-        client.send_signal(signal.SIGCONT)
-        (tmp_path / "gate").touch()
-        (result,) = json.loads(finish(client).stdout)["results"]
-    assert (result["status"], result["attempts"]) == ("ok", 1)
-
-
 def test_a_client_that_gives_up_says_how_to_follow_the_run_from_elsewhere(remote, tmp_path):
     with Proxy(remote.url) as proxy:
         env = remote.environment() | {"KFARM_TRACKER": proxy.url, "KFARM_PATIENCE": "0.5"}
@@ -104,29 +106,50 @@ def test_a_client_that_gives_up_says_how_to_follow_the_run_from_elsewhere(remote
 
 
 @pytest.fixture(scope="module")
-def cut_off(remote, tmp_path_factory):
-    """A client that has lost its link. Its second job waits for a device that never comes, in no other's way."""
-    with Proxy(remote.url) as proxy:
-        env, farm = remote.environment() | {"KFARM_TRACKER": proxy.url}, remote.connect()
-        manifest = write_waiter(tmp_path_factory.mktemp("cut_off"))
-        with start_kfarm(
-            "run", manifest, "--samples=1", "--on=a", "--on=absent", "--wait-for-device=600", env=env
-        ) as client:
-            try:
-                wait_until(lambda: [run for run in farm.status().runs if (run.finished, run.total) == (1, 2)])
-                proxy.refusing = True
-                proxy.cut()
-                yield client
-            finally:
-                client.kill()
+def interrupted(remote, tmp_path_factory):
+    """A client that gets Ctrl-C once it has lost its link. Its second job waits for a device that never comes."""
+
+    def interrupt():
+        notice = next(line for line in client.stderr if "lost" in line)
+        client.send_signal(signal.SIGINT)
+        return notice, finish(client)
+
+    farm, manifest = remote.connect(), write_waiter(tmp_path_factory.mktemp("interrupted"))
+    options = "--samples=1", "--on=a", "--on=absent", "--wait-for-device=600"
+    with Proxy(remote.url) as proxy, ThreadPoolExecutor() as threads:
+        env = remote.environment() | {"KFARM_TRACKER": proxy.url}
+        with client_running("run", manifest, *options, env=env) as client:
+            wait_until(lambda: [run for run in farm.status().runs if (run.finished, run.total) == (1, 2)])
+            proxy.refusing = True
+            proxy.cut()
+            yield threads.submit(interrupt)
 
 
-def test_ctrl_c_with_the_link_down_says_that_the_run_goes_on(remote, cut_off):
-    assert "trying again" in next(line for line in cut_off.stderr if "lost" in line)
-    cut_off.send_signal(signal.SIGINT)
-    done = finish(cut_off)
-    assert done.returncode == 130
+def test_ctrl_c_with_the_link_down_says_that_the_run_goes_on(remote, interrupted):
+    notice, done = interrupted.result()
+    assert ("trying again" in notice, done.returncode) == (True, 130)
     assert kfarm_json(*done.stderr.split("`")[-2].split()[1:], env=remote.environment())["cancelled"] == 1
+
+
+@pytest.fixture(scope="module")
+def gone_silent(tmp_path_factory):
+    """A client whose link, and whose device server's, went silent while its job ran."""
+    folder = tmp_path_factory.mktemp("silent")
+    with farm_with_a_distant_server(folder) as cluster, Proxy(cluster.url) as proxy:
+        env = cluster.environment() | {"KFARM_TRACKER": proxy.url}
+        with client_running("run", write_waiter(folder, folder / "gate"), "--samples=1", "--json", env=env) as client:
+            wait_for_launch(cluster.connect())
+            client.send_signal(signal.SIGSTOP)  # the lid closes, and it wakes on another network
+            proxy.silence()
+            cluster.servers_link.silence()
+            client.send_signal(signal.SIGCONT)
+            (folder / "gate").touch()
+            yield client
+
+
+def test_links_that_go_silent_are_noticed_and_cost_no_try(gone_silent):
+    (result,) = json.loads(finish(gone_silent).stdout)["results"]
+    assert (result["status"], result["attempts"]) == ("ok", 1)
 
 
 @pytest.fixture(scope="module")
@@ -135,9 +158,8 @@ def kept_waiting(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("frozen") / "cluster", secure=True) as cluster:
         tracker, env = cluster.tracker(), cluster.environment()
         tracker.send_signal(signal.SIGSTOP)
-        with start_kfarm("devices", env=env) as client:
+        with client_running("devices", env=env) as client:
             yield client
-            client.kill()
 
 
 def test_a_frozen_tracker_hangs_no_client(kept_waiting):

@@ -31,11 +31,17 @@ def free_ports(count):
     raise AssertionError("no free ports")
 
 
+def _memory_if_roomy():
+    """Each database is 300 files, and a disk can take 10 s to delete a session's."""
+    roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 4 << 30
+    return "/dev/shm" if roomy else None
+
+
 class Server:
     KILL = signal.SIGKILL
 
     def __init__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="kfarm-test-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="kfarm-test-", dir=_memory_if_roomy()))
         self.process = None
 
     def __enter__(self):
