@@ -1,6 +1,7 @@
 """The commands for logging in, and for tokens, quotas and limits."""
 
 import dataclasses
+import os
 import re
 import sys
 import time
@@ -50,6 +51,16 @@ def login(
         print(f"Logged in to {new.url} as {own.name}. Next: {_NEXT_STEPS.get(own.role, 'kfarm devices')}")
 
 
+def whoami(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
+    """Say which farm commands go to, and as whom."""
+    with open_farm(tracker, ca) as farm:
+        own = farm.access.whoami()
+    if as_json:
+        print_json({"url": None if farm.is_private else str(farm.address), **dataclasses.asdict(own)})
+    else:
+        print(f"You are {own.name}, with the role {own.role}, on {farm.address}.")
+
+
 def logout(url: Annotated[str | None, Argument(metavar="[URL]", help="Default: every tracker.")] = None) -> None:
     """Forget stored logins. Their tokens stay valid until they are revoked."""
     from kernelfarm.transport import logins
@@ -58,7 +69,8 @@ def logout(url: Annotated[str | None, Argument(metavar="[URL]", help="Default: e
     kept = [each for each in stored if url and not each.is_for(url)]
     if len(kept) < len(stored):
         logins.store_logins(kept)
-    print(f"Logins forgotten: {len(stored) - len(kept)}.")
+    now = os.environ.get("KFARM_TRACKER") or (kept and kept[0].url) or "a private farm on this machine"
+    print(f"Logins forgotten: {len(stored) - len(kept)}. Commands now go to {now}.")
 
 
 @token.command()
@@ -114,7 +126,13 @@ def revoke(
     """End a token now, and every stream that uses it. Its runs go on."""
     whole = re.fullmatch(r"kfarm_(\w+?)_\w+", token_id)
     with open_as_admin(data, tracker, ca) as farm:
+        live = [each for each in farm.access.tokens() if each.is_live(time.time())]
+        if named := [each.id for each in live if each.name == token_id]:
+            raise UsageError(f"'{token_id}' is a name, and this takes an id. Its tokens are: {', '.join(named)}.")
         revoked = farm.access.revoke(whole[1] if whole else token_id)
+    if [each.id for each in live if each.role == TokenRole.ADMIN] == [revoked.id]:
+        remedy = "Restart the tracker with --reset-admin for a new one."
+        print(f"kfarm: warning: that was the last admin's token. {remedy}", file=sys.stderr)
     if as_json:
         print_json(dataclasses.asdict(revoked))
     else:

@@ -13,7 +13,6 @@ from kernelfarm.cli.following import (
     open_farm,
     print_json,
     report,
-    run_document,
     users_prints_on_stderr,
 )
 from kernelfarm.model.errors import UsageError
@@ -37,12 +36,12 @@ def update(
     benches: Annotated[
         list[str] | None, typer.Argument(metavar="[BENCH...]", help="Default: time the stored jobs anew.")
     ] = None,
-    prune: Annotated[bool, typer.Option("--prune", help="Drop the benchmarks that aren't named.")] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="Drop the benchmarks and devices that aren't named.")] = False,
     **options: Any,
 ) -> None:
     """Run benchmarks, and put them in the places of those with their names if all are ok."""
-    if prune and not benches:
-        raise UsageError("--prune drops all but the benchmarks that are named, so name some.")
+    if prune and not (benches or options["on"]):
+        raise UsageError("--prune drops all but the benchmarks and devices that are named, so name some.")
     _keep(name, benches, "replace" if prune else "merge", **options)
 
 
@@ -101,7 +100,7 @@ def _keep(
             print(f"kfarm: the baseline '{name}' was not saved, since not every job is ok.", file=sys.stderr)
             report(pending.run, view)
     if as_json:
-        print_json({**run_document(pending.run), "baseline": dataclasses.asdict(saved)})
+        print_json({**pending.run.to_json(), "baseline": dataclasses.asdict(saved)})
         return
     from kernelfarm.cli.results import print_run
     from kernelfarm.model.wording import count

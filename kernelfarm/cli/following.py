@@ -1,7 +1,6 @@
 """What the commands that deal with runs share: opening the farm, following a run, and its exit status."""
 
 import contextlib
-import dataclasses
 import json
 import sys
 import warnings
@@ -54,7 +53,7 @@ def conclude(started: "Run", view: View, detach: bool = False) -> NoReturn:
         follow_or_cancel(started, view)
         report(started, view)
     if view.as_json:
-        print_json(run_document(started, detached=True))
+        print_json(started._document(with_results=False))
     else:
         print(f"Run {started.id} is stored. Follow it with: kfarm show {started.id} --wait")
     raise typer.Exit
@@ -78,7 +77,7 @@ def follow_or_cancel(started: "Run", view: View) -> None:
 
 def report(shown: "Run", view: View, exit_status: int | None = None) -> NoReturn:
     if view.as_json:
-        print_json(run_document(shown))
+        print_json(shown.to_json())
     elif shown.context.a is not None:
         from kernelfarm.cli.verdicts import print_comparisons
 
@@ -88,17 +87,3 @@ def report(shown: "Run", view: View, exit_status: int | None = None) -> NoReturn
 
         print_run(shown, view.built_only, view.layers)
     raise typer.Exit(exit_status or (0 if shown.comparisons.passed(view.fail_on) else EXIT_FAILED))
-
-
-def run_document(run: "Run", *, detached: bool = False) -> dict[str, Any]:
-    results, context = [] if detached else run.results, dataclasses.asdict(run.context)
-    unpaired = {key: context.pop(key) for key in ("added", "removed")}
-    document = {
-        "run": run.id,
-        "context": context,
-        "results": [result.to_json() for result in results],
-        "unfinished": run.total - len(results),
-    }
-    if run.context.a is not None:
-        document |= {"comparisons": [] if detached else [each.to_json() for each in run.comparisons], **unpaired}
-    return document

@@ -40,6 +40,7 @@ def history(
         found = farm.history(name, runs=runs, branch=branch, labels=chosen["labels"])
     if not (found or branch or labels):
         raise UsageError(f"no benchmark called '{name}' has been timed on this farm. `kfarm status` lists the runs.")
+    models = dict.fromkeys(str(series.device) for series in found)
     found = [
         series
         for series in found
@@ -59,6 +60,8 @@ def history(
         out.print(text(_sparkline(series)), _table(series, rows), "", sep="\n")
     if not found:
         out.print(text(f"No timing of '{name}' fits those options."))
+        if on and models:
+            out.print(text(f"History is kept by model, and not by server or label. It has: {'; '.join(models)}."))
 
 
 def _benchmark_named(given: str) -> str:

@@ -2,12 +2,18 @@
 
 import dataclasses
 import json
-from typing import Annotated
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernelfarm.cli import options as opt
 from kernelfarm.cli.following import open_farm, print_json
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from kernelfarm.model.overview import RunSummary
 
 
 def devices(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
@@ -52,7 +58,7 @@ def status(
         print_json(dataclasses.asdict(now))
         return
     from kernelfarm.cli.terminal import console, pending_table, table, text
-    from kernelfarm.model.wording import count, moment
+    from kernelfarm.model.wording import count
 
     workers = table("worker", "role", "state", "release", "sandbox", "compilers")
     for worker in now.workers:
@@ -61,28 +67,53 @@ def status(
         workers.add_row(
             *map(text, (worker.name, worker.role, state, worker.version, worker.sandbox, "\n".join(worker.compilers)))
         )
-    runs = table(
-        "run",
-        "user",
-        "submitted",
-        "benchmarks",
-        "priority",
-        "finished",
-        "failed",
-        numeric=["priority", "finished", "failed"],
-    )
-    for run in now.runs:
-        counts = run.priority, f"{run.finished}/{run.total}", run.failed
-        runs.add_row(*map(text, (run.run, run.user, moment(run.submitted), run.title, *counts)))
     out = console()
     totals = count(len(now.workers), "worker"), count(now.unfinished, "unfinished job")
     out.print(text(f"{farm.address}, release {now.version}: {', '.join(totals)}"))
     pending = pending_table(now.pending)
     if (more := now.unfinished - len(now.pending)) > 0:
         pending.add_row(f"and {more} more", style="dim")
-    for section in (workers, pending, runs):
+    if away := sorted(set(now.drained) - {worker.name for worker in now.workers}):
+        out.print(text(f"Drained, and not connected: {', '.join(away)}"))
+    for section in (workers, pending, _runs_table(now.runs)):
         if section.row_count:
             out.print("", section)
+
+
+def runs(
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 30,
+    own: Annotated[bool, typer.Option("--own", help="Only yours.")] = False,
+    kind: Annotated[
+        str | None, typer.Option(metavar="K", help="Only this kind: run, build, compare, baseline, regress or tune.")
+    ] = None,
+    labels: Annotated[list[str] | None, typer.Option("--label", metavar="K=V", help="Only with this label.")] = None,
+    tracker: opt.Tracker = None,
+    ca: opt.Ca = None,
+    as_json: opt.Json = False,
+) -> None:
+    """List the latest runs."""
+    with open_farm(tracker, ca) as farm:
+        found = farm.runs(limit, own=own, kind=kind, **opt.read(labels=labels))
+    if as_json:
+        print_json({"runs": list(map(dataclasses.asdict, found))})
+        return
+    from kernelfarm.cli.terminal import console
+
+    console().print(_runs_table(found) if found else "There are no such runs.")
+
+
+def _runs_table(summaries: "Iterable[RunSummary]") -> "Table":
+    from kernelfarm.cli.terminal import table, text
+    from kernelfarm.model.wording import moment, revision
+
+    figures = ("priority", "finished", "failed")
+    rows = table("run", "user", "submitted", "kind", "commit", "benchmarks", *figures, numeric=figures)
+    rows.columns[0].no_wrap = True
+    for run in summaries:
+        origin = run.context.kind, revision(run.context.commit, dirty=run.context.dirty)
+        counts = run.priority, f"{run.finished}/{run.total}", run.failed
+        rows.add_row(*map(text, (run.run, run.user, moment(run.submitted), *origin, run.title, *counts)))
+    return rows
 
 
 def target(

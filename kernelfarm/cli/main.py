@@ -1,5 +1,7 @@
 """The entry point, and the exit statuses."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -7,10 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
+from kernelfarm.cli.misspelt import misspelt_variables
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.version import __version__
 
 EXIT_USAGE, EXIT_FARM = 2, 3
+SERVICES = ("tracker", "builder", "device-server")
 # Each command's module, or None for a service's entry point, and how its help begins. Only the one that is asked
 # for is loaded, since loading them all takes longer than most take to run.
 COMMANDS = {
@@ -31,11 +35,13 @@ COMMANDS = {
         "inspecting",
         "Show the workers, what each job is waiting for and its place in line, and the latest runs.",
     ),
+    "runs": ("inspecting", "List the latest runs."),
     "target": ("inspecting", "Show a target with all its attributes."),
     "doctor": ("doctor", "Try each back end and device, and say what is missing."),
     "init": ("starter", "Write a small benchmark to start from."),
     "schema": ("starter", "Print the JSON Schema of manifests, for an editor to check and complete them with."),
     "login": ("access", "Check a token, and store it with the tracker's address and CA for later commands."),
+    "whoami": ("access", "Say which farm commands go to, and as whom."),
     "logout": ("access", "Forget stored logins."),
     "token": ("access", "Make, list and revoke tokens."),
     "quota": ("access", "Show or change a user's quota."),
@@ -113,8 +119,16 @@ def _first_argument() -> str:
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its errors reach the user in kfarm's own words
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every package's metadata
+    # Most of a command's time is imports, whose objects are never garbage: neither then, nor as it exits.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    command = _first_argument()
+    if command and command not in SERVICES and "_KFARM_COMPLETE" not in os.environ:  # a service logs them
+        for warning in misspelt_variables():
+            print(f"kfarm: warning: {warning}", file=sys.stderr)
     try:
-        make_app(_first_argument())(prog_name="kfarm")
+        make_app(command)(prog_name="kfarm")
     except (UsageError, FarmError) as error:
         print(f"kfarm: {error}", file=sys.stderr)
         sys.exit(EXIT_USAGE if isinstance(error, UsageError) else EXIT_FARM)

@@ -18,7 +18,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 Benches = Annotated[
     list[str], Argument(metavar="BENCH...", help="A manifest, a folder of them, op:NAME or suite:NAME.")
 ]
-RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or 'last'.")]
+RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, its first few digits, or 'last'.")]
 Tracker = Annotated[
     str | None,
     Option(

@@ -27,7 +27,12 @@ def report(
     ] = None,
     format_name: Annotated[
         str | None,
-        Option("--format", metavar="|".join(FORMATS), help="Default: by the extension, or markdown with no -o."),
+        Option(
+            "--format",
+            metavar="|".join(FORMATS),
+            help="Default: by the extension, or markdown with no -o.",
+            autocompletion=lambda: list(FORMATS),
+        ),
     ] = None,
     fail_on: Annotated[
         str, Option(metavar="slower|inconclusive", help="Which verdicts are failures in JUnit XML.")

@@ -11,7 +11,7 @@ from rich.text import Text
 from kernelfarm.cli import terminal
 from kernelfarm.cli.terminal import text
 from kernelfarm.client.run import Run
-from kernelfarm.model.result import LaunchTiming, Resources, Result, Status, titles_of
+from kernelfarm.model.result import LaunchTiming, Resources, Result, Status, result_place, titles_of
 from kernelfarm.model.wording import duration, three_digits
 
 # Of a longer pipeline, only the slowest launches are shown unasked.
@@ -40,8 +40,7 @@ def print_run(run: Run, built_only: bool = False, layers: bool = False) -> None:
 def by_place(results: Sequence[Result]) -> dict[str, list[Result]]:
     groups: dict[str, list[Result]] = {}
     for result in results:
-        place = f"{result.device.backend} on {result.device.name}" if result.device else ""
-        groups.setdefault(place, []).append(result)
+        groups.setdefault(result_place(result), []).append(result)
     return groups
 
 

@@ -34,7 +34,8 @@ def run(
 def build(
     benches: opt.Benches,
     target: Annotated[
-        str | None, typer.Option(metavar="T", help="Such as 'llvm -mcpu=znver3'. Default: that of the --on device.")
+        list[str] | None,
+        typer.Option(metavar="T", help="Such as 'llvm -mcpu=znver3'. Repeatable. Default: that of the --on device."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="Write binaries and assembly here.")
@@ -51,7 +52,9 @@ def build(
     overrides = opt.read(sizes=sizes, defines=defines)
     with open_farm(tracker, ca) as farm:
         with users_prints_on_stderr():
-            started = farm.submit_build(benches, target, on=on, build_timeout=build_timeout, output=output, **overrides)
+            started = farm.submit_build(
+                benches, target or None, on=on, build_timeout=build_timeout, output=output, **overrides
+            )
         conclude(started, View(as_json, built_only=True))
 
 

@@ -12,14 +12,14 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 
 from kernelfarm.cli import options as opt
+from kernelfarm.cli.main import EXIT_FARM, EXIT_USAGE, SERVICES
+from kernelfarm.cli.misspelt import misspelt_variables
 from kernelfarm.cli.variables import CommandWithVariables
 from kernelfarm.logs import LogFormat, LogLevel, start_logging
 from kernelfarm.model.access import TokenRole
 from kernelfarm.model.errors import FarmError, UsageError
 
 log = logging.getLogger(__name__)
-
-SERVICES = ("tracker", "builder", "device-server")
 
 
 def _option(kind: Any, metavar: str, meaning: str, **settings: Any) -> Any:
@@ -67,13 +67,13 @@ def _with_logging(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def logged(log_format: LogFormat | None, log_level: LogLevel | None, **given: Any) -> None:
         start_logging(log_format or LogFormat.TEXT, log_level or LogLevel.INFO)
+        for warning in misspelt_variables():
+            log.warning("%s", warning)
         try:
             command(**given)
         except (UsageError, FarmError) as error:
             if log_format != LogFormat.JSON:
                 raise
-            from kernelfarm.cli.main import EXIT_FARM, EXIT_USAGE  # which imports this module
-
             log.critical("%s", error)  # a collector of JSON would drop the line that matters most
             raise Exit(EXIT_USAGE if isinstance(error, UsageError) else EXIT_FARM) from None
 

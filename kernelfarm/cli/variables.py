@@ -21,6 +21,7 @@ class CommandWithVariables(TyperCommand):
         self._options = {max(each.opts, key=len): each for each in self.params if isinstance(each, TyperOption)}
         for flag, option in self._options.items():
             variable = "KFARM_" + flag.lstrip("-").upper().replace("-", "_")
+            variable += "S" * (flag == "--limit")  # the one that clients read too
             option.envvar, option.show_envvar = variable, True
             if option.multiple:
                 separator, plural = (":", "colons") if variable in _WITH_COLONS else (",", "commas")

@@ -38,7 +38,7 @@ def print_comparisons(run: Run) -> None:
         print_notes(console, members, titles)
         _print_explanations(console, [rows[each.job] for each in members if each.ok])
         console.print()
-    for heading, unpaired in (("new", context.added), ("removed", context.removed)):
+    for heading, unpaired in (("new", context.added), ("removed or not named", context.removed)):
         if unpaired:
             more = f"\n  and {len(unpaired) - _MOST_LISTED} more: --json" * (len(unpaired) > _MOST_LISTED)
             console.print(text("\n  ".join([f"{heading}, so not compared:", *unpaired[:_MOST_LISTED]]) + f"{more}\n"))

@@ -13,7 +13,7 @@ from kernelfarm.client.records import Records
 from kernelfarm.client.run import Run
 from kernelfarm.client.submission import Submitter, context_of, finish_or_cancel
 from kernelfarm.model.errors import KernelfarmError, UsageError
-from kernelfarm.model.job import Job
+from kernelfarm.model.job import Job, Model
 from kernelfarm.model.records import (
     Baseline,
     BaselineChange,
@@ -38,11 +38,20 @@ class PendingBaseline:
     run: Run
     request: SaveBaselineRequest
     records: Records
+    # The models that each benchmark must still have run on.
+    had: Mapping[str, set[Model]]
 
     def keep(self) -> BaselineSummary:
         """Wait for the run, and save the baseline if every job is ok."""
         if not all(result.ok for result in finish_or_cancel(self.run).results):
             raise BaselineError(self.request.name, self.run)
+        for name in dict.fromkeys(result.name for result in self.run.results):
+            devices = (result.device for result in self.run.results if result.name == name)
+            if lost := self.had.get(name, set()) - {Model(each.backend, each.name) for each in devices if each}:
+                raise UsageError(
+                    f"the baseline '{self.request.name}' was not changed, since '{name}' would no longer be gated on "
+                    f"{', '.join(sorted(map(str, lost)))}. Add an --on for that, or pass --prune to drop it."
+                )
         return self.records.save_baseline(self.request)
 
 
@@ -102,7 +111,10 @@ class Baselines:
                 raise UsageError(f"no job of {new.title} has those sizes and defines.")
             context = context_of("baseline", new.revision, labels)
             run = self._submitter.start(jobs, new.blobs, context, overrides.priority)
-        return PendingBaseline(run, SaveBaselineRequest(name, run.id, change), self._records)
+        had: dict[str, set[Model]] = {}
+        for each in old.jobs if old and change == BaselineChange.MERGE else ():
+            had.setdefault(each.job.name, set()).update(sighting.device for sighting in each.stored)
+        return PendingBaseline(run, SaveBaselineRequest(name, run.id, change), self._records, had)
 
 
 def _placed(new: Sequence[Variant], old: Sequence[Variant], overrides: Overrides) -> list[Job]:

@@ -36,30 +36,37 @@ class Comparer:
         with contextlib.ExitStack() as held:
             reader = SideReader(self.connection, held)
             old, new = reader.read(a), reader.read(b)
-            matching = self._match(old, new, singles_pair=True)
+            matching = self._match(old, new, is_gate=False)
             jobs = [
                 job
                 for before, after in matching.pairs
                 for job in self._placed(before, after, after if new.is_stored else before)
             ]
-            return self._start(kind, jobs, old, new, matching)
+            return self._start(kind, jobs + self._alone(matching), old, new, matching)
 
     def regress(self, benchmarks: Any, baseline: str) -> Run:
         with contextlib.ExitStack() as held:
             reader = SideReader(self.connection, held)
             old, new = reader.baseline(baseline), reader.read(benchmarks)
-            matching, chosen = self._match(old, new, singles_pair=False), bool(self.overrides.on)
+            matching, chosen = self._match(old, new, is_gate=True), bool(self.overrides.on)
+            _require_checks(matching, baseline)
             jobs = [
                 job
                 for before, after in matching.pairs
                 for job in pairing.requiring_devices(self._placed(before, after, before), before, chosen=chosen)
             ]
-            # What is new has nothing to be slower than, but it can be wrong.
-            known = [before for before, _ in matching.pairs]
-            for added in matching.added:
-                jobs += pairing.place(added.job, pairing.inherited_selectors(added.job, known), self.overrides)
+            jobs += self._alone(matching)
             ports = self._new_back_ends(matching, jobs)
             return self._start("regress", jobs + ports, old, new, matching, ports)
+
+    def _alone(self, matching: Matching) -> list[Job]:
+        """What is new has nothing to be slower than, but it can be wrong."""
+        known = [before for before, _ in matching.pairs] or matching.removed
+        return [
+            job
+            for added in matching.added
+            for job in pairing.place(added.job, pairing.inherited_selectors(added.job, known), self.overrides)
+        ]
 
     def _new_back_ends(self, matching: Matching, placed: Sequence[Job]) -> list[Job]:
         """Return the jobs for B's sources that A had no counterpart of, where "all" now takes in a device for them."""
@@ -75,12 +82,15 @@ class Comparer:
             for job in pairing.place(part, [text], dataclasses.replace(self.overrides, on=None))
         ]
 
-    def _match(self, old: Side, new: Side, *, singles_pair: bool) -> Matching:
+    def _match(self, old: Side, new: Side, *, is_gate: bool) -> Matching:
+        known = {each.job.name for each in old.jobs}
         plan_sides([old, new], self.sizes, self.defines, self.overrides.seed or 0)
         before, after = pairing.variants_of(old.jobs), pairing.variants_of(new.jobs)
         are_single = all(len({each.job.name for each in side}) == 1 for side in (before, after))
-        matching = pairing.match(before, after, whatever_the_names=singles_pair and are_single)
-        if not matching.pairs:
+        matching = pairing.match(before, after, whatever_the_names=are_single and not is_gate)
+        # A benchmark that is new may face a gate by itself. One that is there under other sizes is a mistake.
+        is_new = bool(after) and known.isdisjoint(each.job.name for each in after)
+        if not (matching.pairs or (is_gate and is_new)):
             raise UsageError(
                 f"nothing can be compared: {old.title} has {_quote(before)}, and {new.title} has {_quote(after)}. "
                 "Jobs pair by name, sizes and swept defines, and need sources for the same back end."
@@ -106,6 +116,17 @@ class Comparer:
             removed=tuple(each.job.title for each in matching.removed),
         )
         return self.submitter.start(jobs, old.blobs | new.blobs, context, self.overrides.priority)
+
+
+def _require_checks(matching: Matching, baseline: str) -> None:
+    """Otherwise, removing an expect would let a wrong kernel through the gate."""
+    for before, after in matching.pairs:
+        had, has = (any(argument.expect for argument in each.job.arguments) for each in (before, after))
+        if had and not has:
+            raise UsageError(
+                f"'{after.job.title}' has an expect in the baseline, and none now, so a wrong answer would pass. "
+                f"Put it back, or accept that with `kfarm baseline update {baseline}` of that benchmark."
+            )
 
 
 def _quote(variants: Sequence[Variant]) -> str:

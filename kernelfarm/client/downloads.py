@@ -9,14 +9,23 @@ from kernelfarm.client.connection import Connection
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.model.job import File
 from kernelfarm.model.result import Result
+from kernelfarm.model.target import Target
 from kernelfarm.transport.blob_folder import DigestError, VerifiedWriter
 
 _LONGEST_STEM = 150
 
 
 class Downloads:
-    def __init__(self, connection: Connection, binaries: Path | None = None, arrays: Path | None = None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        binaries: Path | None = None,
+        arrays: Path | None = None,
+        *,
+        by_target: bool = False,
+    ) -> None:
         self._connection, self._binaries, self._arrays = connection, binaries, arrays
+        self._by_target = by_target
         self._written: dict[Path, str] = {}
         # Now, so that a bad folder costs no time on a device.
         for folder in filter(None, (binaries, arrays)):
@@ -31,6 +40,7 @@ class Downloads:
         if not (self._binaries and result.build):
             return result
         tag = "".join(f"-{name}={value}" for name, value in result.defines.items()) * one_of_many
+        tag += f"-{_chip(result.build.target)}" if self._by_target else ""
         files = tuple(str(self._write_artifact(self._binaries, each, tag)) for each in result.build.artifacts)
         return dataclasses.replace(result, build=dataclasses.replace(result.build, files=files))
 
@@ -52,6 +62,11 @@ class Downloads:
             raise UsageError(f"{path} can't be written: {error.strerror}.") from None
         except DigestError as error:
             raise FarmError(f"{path} arrived damaged: {error}") from None
+
+
+def _chip(text: str) -> str:
+    target = Target.parse(text)
+    return next((target.text(name) for name in ("arch", "mcpu") if name in target.attributes), target.kind)
 
 
 def _safe(text: str) -> str:

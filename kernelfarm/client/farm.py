@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = str | os.PathLike[str]
 Benchmarks: TypeAlias = "Benchmark | PathLike | Iterable[Benchmark | PathLike]"
 Side: TypeAlias = "Benchmarks | Run"
+Targets: TypeAlias = str | Sequence[str] | None
 Labels: TypeAlias = Mapping[str, object] | None
 
 
@@ -99,14 +100,14 @@ class Farm:
         )
         return self._plan_and_start(benchmarks, sizes, defines, labels, overrides, arrays=save)
 
-    def build(self, benchmarks: Benchmarks, target: str | None = None, **options: Any) -> Results:
+    def build(self, benchmarks: Benchmarks, target: Targets = None, **options: Any) -> Results:
         """Compile and verify only. The options are those of submit_build()."""
         return finish_or_cancel(self.submit_build(benchmarks, target, **options)).results
 
     def submit_build(
         self,
         benchmarks: Benchmarks,
-        target: str | None = None,
+        target: Targets = None,
         *,
         on: Selectors | None = None,
         sizes: Mapping[str, object] | None = None,
@@ -114,7 +115,7 @@ class Farm:
         build_timeout: float | None = None,
         output: PathLike | None = None,
     ) -> Run:
-        """Build for a target, or else for the device that `on` selects. Binaries are written to `output`."""
+        """Build for each target, or else for the device that `on` selects. Binaries are written to `output`."""
         overrides = Overrides(on=on, target=target, build_timeout=build_timeout, build_only=True)
         return self._plan_and_start(benchmarks, sizes, defines, None, overrides, binaries=output)
 
@@ -178,8 +179,10 @@ class Farm:
 
     def get(self, run_id: str, *, save: PathLike | None = None) -> Run:
         """Return an earlier run with the results that it has now. "last" names your latest run."""
-        downloads = Downloads(self._connection, arrays=_path(save))
-        return stored_run(self._connection, self._records.resolve(run_id), downloads)
+        run_id = self._records.resolve(run_id)
+        if save is not None and not any(job.policy.save for job in self._records.jobs(run_id)):
+            raise UsageError(f"run {run_id} kept no arrays. `kfarm rerun {run_id} --save DIR` makes them again.")
+        return stored_run(self._connection, run_id, Downloads(self._connection, arrays=_path(save)))
 
     def rerun(self, run_id: str, **options: Any) -> Results:
         """Measure an earlier run's jobs again. The options are those of submit_rerun()."""
@@ -242,7 +245,7 @@ class Farm:
         plan = make_plan(gathered, sizes or {}, defines or {}, overrides.seed or 0)
         kind = "build" if overrides.build_only else "run"
         context = context_of(kind, revision_of(gathered[0]._definition.root), labels)
-        downloads = Downloads(self._connection, _path(binaries), _path(arrays))
+        downloads = Downloads(self._connection, _path(binaries), _path(arrays), by_target=len(overrides.targets) > 1)
         return self._submitter.start(overrides.apply(plan.jobs), plan.blobs, context, overrides.priority, downloads)
 
     def _comparer(

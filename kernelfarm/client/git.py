@@ -35,6 +35,13 @@ def revision_of(folder: Path) -> Revision:
     return Revision(os.environ.get("KFARM_COMMIT") or found.commit, branch, found.dirty)
 
 
+def is_revision(text: str) -> bool:
+    """In the current folder's checkout."""
+    with contextlib.suppress(UsageError):
+        return bool(_run(Path(), "", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{text}^{{commit}}"))
+    return False
+
+
 @contextlib.contextmanager
 def at_revision(path: Path, revision: str) -> Iterator[tuple[Path, Revision]]:
     """Yield where the path is in a copy of its whole repository, since a manifest can name any file in that."""

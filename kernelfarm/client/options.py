@@ -37,7 +37,7 @@ class Overrides:
     priority: int = 0
     save: bool = False
     build_only: bool | None = None
-    target: str | None = None
+    target: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for names, kind in ((_COUNTS, numbers.Integral), (_SECONDS, numbers.Real)):
@@ -64,8 +64,13 @@ class Overrides:
             raise UsageError(f"there is no option '{unknown[0]}' here. {suggest(unknown[0], _TIMING_OPTIONS)}")
         return Overrides(**options)
 
+    @property
+    def targets(self) -> list[str]:
+        given = [self.target] if isinstance(self.target, str) else self.target or ()
+        return list(dict.fromkeys(str(Target.parse(each)) for each in given))
+
     def apply(self, jobs: Iterable[Job]) -> list[Job]:
-        """Return each job once for each selector."""
+        """Return each job once for each selector or target."""
         return [
             dataclasses.replace(job, policy=self._policy(job.policy), placement=placement)
             for job in jobs
@@ -86,8 +91,9 @@ class Overrides:
         return dataclasses.replace(policy, save=self.save, **changes)
 
     def _placements(self, placement: Placement) -> list[Placement]:
-        target = None if self.target is None else str(Target.parse(self.target))
-        changes = _given(wait_for_device_s=self.wait_for_device, build_only=self.build_only, target=target)
+        changes = _given(wait_for_device_s=self.wait_for_device, build_only=self.build_only)
+        if self.targets:
+            return [dataclasses.replace(placement, target=target, **changes) for target in self.targets]
         if not (self.on or self.sanitize):
             return [dataclasses.replace(placement, **changes)]
         given = self.on if isinstance(self.on, list | tuple) else [self.on or "opencl"]

@@ -1,5 +1,6 @@
 """Reads and writes what the tracker remembers: runs, their jobs, baselines and history."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from kernelfarm.transport import wire
 from kernelfarm.v1 import farm_pb2, records_pb2
 
 _PAGE = 1000
+_START_OF_AN_ID = re.compile(r"[0-9a-f]{4,11}")
 
 
 class Records:
@@ -19,6 +21,12 @@ class Records:
         self._connection, self._stub = connection, connection.records
 
     def resolve(self, run_id: str) -> str:
+        """Besides an id, it takes "last", and the start of a recent run's id."""
+        if _START_OF_AN_ID.fullmatch(run_id):
+            fitting = [each.run for each in self.runs(_PAGE) if each.run.startswith(run_id)]
+            if len(fitting) > 1 and run_id not in fitting:
+                raise UsageError(f"'{run_id}' could be any of the runs {', '.join(fitting[:5])}. Give more of the id.")
+            return fitting[0] if len(fitting) == 1 else run_id
         if run_id != "last":
             return run_id
         if not (runs := self.runs(1, own=True)):

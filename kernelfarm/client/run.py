@@ -1,5 +1,6 @@
 """A run that a client follows."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -108,6 +109,10 @@ class Run:
 
         return render_reports(Records(self._connection), self.results, self.pending, formats, fail_on)
 
+    def to_json(self) -> dict[str, Any]:
+        """Return what `--json` prints, less its `schema`."""
+        return self._document(with_results=True)
+
     def to_pandas(self) -> "pandas.DataFrame":
         """Return a row for each result so far."""
         return self.results.to_pandas()
@@ -117,6 +122,19 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id}: {len(self._arrived)} of {self.total} jobs finished>"
+
+    def _document(self, *, with_results: bool) -> dict[str, Any]:
+        results, context = self.results if with_results else Results(), dataclasses.asdict(self.context)
+        unpaired = {key: context.pop(key) for key in ("added", "removed")}
+        document = {
+            "run": self.id,
+            "context": context,
+            "results": [result.to_json() for result in results],
+            "unfinished": self.total - len(results),
+        }
+        if self.context.a is not None:
+            document |= {"comparisons": [each.to_json() for each in Comparisons(results, self.context)], **unpaired}
+        return document
 
     def _submit(self, request: farm_pb2.SubmitRequest) -> None:
         self._receive(lambda: self._connection.farm.Submit(request))

@@ -14,8 +14,9 @@ from kernelfarm.client.connection import Connection
 from kernelfarm.client.records import Records
 from kernelfarm.client.run import Run, stored_run
 from kernelfarm.manifest.benchmark import Benchmark, gather
+from kernelfarm.manifest.definition import Plan
 from kernelfarm.manifest.plan import Sweep, plan_each, read_sweep
-from kernelfarm.model.errors import ManifestError
+from kernelfarm.model.errors import ManifestError, UsageError
 from kernelfarm.model.job import Job, Sighting, macro_text
 from kernelfarm.model.records import KeptJob, sighting_of
 from kernelfarm.model.result import job_position
@@ -32,6 +33,7 @@ class Side:
     benchmarks: Sequence[Benchmark] = ()
     jobs: Sequence[KeptJob] = ()
     blobs: dict[str, Path | bytes] = field(default_factory=dict)
+    is_copy: bool = False
 
     @property
     def is_stored(self) -> bool:
@@ -58,6 +60,8 @@ class SideReader:
                 return self._run(name or given)
             if "@" in given and not given.endswith(".toml"):
                 return self._revision(given)
+            if git.is_revision(given):
+                raise UsageError(f"'{given}' is a git revision. Put a path before it, as in kernels@{given}.")
         benchmarks = gather(given)
         names = [given] if isinstance(given, str | os.PathLike) else [each.name for each in benchmarks]
         return Side(as_text(", ".join(map(str, names))), git.revision_of(benchmarks[0]._definition.root), benchmarks)
@@ -85,7 +89,7 @@ class SideReader:
         at = next((at for at in reversed(signs) if Path(given[:at]).exists()), signs[-1])
         place, revision = self._held.enter_context(git.at_revision(Path(given[:at]), given[at + 1 :]))
         try:
-            return Side(as_text(given), revision, gather(place))
+            return Side(as_text(given), revision, gather(place), is_copy=True)
         except ManifestError as error:
             raise ManifestError(str(error).replace(str(place), given, 1)) from None
 
@@ -98,8 +102,17 @@ def plan_sides(sides: Sequence[Side], sizes: Mapping[str, object], defines: Mapp
         if side.is_stored:
             side.jobs = [each for each in side.jobs if _is_chosen(each.job, sweep)]
         else:
-            plan = plan_each(side.benchmarks, sweep, seed)
+            plan = _plan(side, sweep, seed)
             side.jobs, side.blobs = [KeptJob(job, ()) for job in plan.jobs], plan.blobs
+
+
+def _plan(side: Side, sweep: Sweep, seed: int) -> Plan:
+    try:
+        return plan_each(side.benchmarks, sweep, seed)
+    except ManifestError as error:
+        if side.is_copy:
+            raise ManifestError(f"{error} That is a copy of {side.title}, with only what was committed.") from None
+        raise
 
 
 def _is_chosen(job: Job, sweep: Sweep) -> bool:

@@ -61,6 +61,11 @@ class RunSummary:
     priority: int = 0
     context: Context = Context()
 
+    @property
+    def id(self) -> str:
+        """As a Run calls it."""
+        return self.run
+
 
 @dataclass(frozen=True, slots=True)
 class FarmStatus:

@@ -190,6 +190,13 @@ def share_ceilings(results: Sequence[Result]) -> Iterator[Result]:
         yield result if own is result.device else dataclasses.replace(result, device=own)
 
 
+def result_place(result: Result) -> str:
+    """Name the model of device that it was for, or else the target. It is empty if there was neither."""
+    if result.device:
+        return f"{result.device.backend} on {result.device.name}"
+    return result.build.target if result.build else ""
+
+
 def titles_of(results: Sequence[Result]) -> dict[str, str]:
     """Name each job by its sizes, and by the defines that differ within its benchmark."""
     seen: dict[tuple[str, str], set[DefineValue]] = {}

@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 
 from kernelfarm.model.comparison import Comparison, comparisons_in
 from kernelfarm.model.evidence import Verdict
-from kernelfarm.model.result import Result, Status, titles_of
+from kernelfarm.model.result import Result, Status, result_place, titles_of
 from kernelfarm.model.wording import change, duration
 
 
@@ -109,9 +109,7 @@ def distinct(names: Iterable[str]) -> Iterator[str]:
 
 
 def _model_of(result: Result) -> str:
-    if result.device:
-        return f"{result.device.backend} on {result.device.name}"
-    return (result.build and result.build.target) or "no device"
+    return result_place(result) or "no device"
 
 
 def _outcome_of(result: Result, compared: Comparison | None, paired: bool) -> Outcome:

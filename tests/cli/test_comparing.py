@@ -46,6 +46,9 @@ def test_folders_pair_by_name_and_list_the_rest(tmp_path):
         ["fresh n=4"],
         ["gone n=4"],
     )
+    write_sleeper(tmp_path / "b", name="fresh", factor=3)
+    out = kfarm_json("compare", "a", "b", *ONCE, "--on=cpu", cwd=tmp_path, exits=1)
+    assert [(each["name"], each["status"]) for each in out["results"]] == [("both", "ok"), ("fresh", "wrong_answer")]
 
 
 def test_earlier_runs_are_run_again_from_their_records(tmp_path):
@@ -75,6 +78,7 @@ def test_a_path_at_two_revisions_and_what_a_run_records(tmp_path):
         ("a@b@nowhere", "no revision 'nowhere'"),
         ("none.toml@HEAD", "doesn't exist at"),
         ("a@b@--all", "no revision"),
+        ("trunk", "as in kernels@trunk"),
     ):
         done = kfarm("compare", side, "a@b", cwd=tmp_path)
         assert (done.returncode, said in done.stderr) == (2, True), done.stderr

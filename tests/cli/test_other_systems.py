@@ -54,7 +54,19 @@ def test_every_client_command_works(cluster, tmp_path):
     cluster.cpu_server("lab")
     write_sleeper(tmp_path / "k", name="睡眠")
     commands = [
-        *("init mine", "schema", "ops", "target cuda", f"login {cluster.url}", "devices", "status", "limits", "doctor"),
+        *(
+            "init mine",
+            "schema",
+            "ops",
+            "target cuda",
+            f"login {cluster.url}",
+            "devices",
+            "status",
+            "runs",
+            "whoami",
+            "limits",
+            "doctor",
+        ),
         *(f"run k op:softmax {QUICK} --save saved", "show last", "rerun last", "cancel last", "build k -o built"),
         *(f"baseline save main k {QUICK}", f"regress k --baseline main --margin=0.9 {QUICK}", "baseline list"),
         *("report last -o r.html -o r.md -o r.xml -o r.csv -o r.json", "report last", "history 睡眠"),

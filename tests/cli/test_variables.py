@@ -8,8 +8,9 @@ from typing import Annotated
 import pytest
 import typer
 
-from kernelfarm.cli.main import make_app
-from kernelfarm.cli.services import SERVICES, add_command
+from kernelfarm.cli.main import SERVICES, make_app
+from kernelfarm.cli.misspelt import KNOWN
+from kernelfarm.cli.services import add_command
 from tests.support.processes import kfarm
 
 
@@ -108,3 +109,18 @@ def test_one_environment_serves_a_whole_farm(cluster):
     assert (row.server, row.backend, row.labels) == ("named", "cpu", {"rack": "3", "room": "b"})
     for process in (tracker, server):
         assert all(json.loads(line)["message"] for line in process.log.read_text().splitlines())
+
+
+def test_every_variable_is_known_and_a_misspelt_one_is_pointed_out(tmp_path):
+    commands = typer.main.get_command(make_app()).commands
+    used = {each.envvar for name in SERVICES for each in commands[name].params}
+    for top in ("kernelfarm", "tracker", "builder", "device_server"):
+        for path in (Path(__file__).parents[2] / top).rglob("*.py"):
+            used.update(re.findall(r"\bKFARM_[A-Z_]+", path.read_text()))
+    assert {f"KFARM_{name}" for name in KNOWN} == used
+    slips = {"KFARM_TRAKER": "a", "KFARM_DATABSE": "b", "KFARM_TRACKER_PORT": "c", "KFARM_SOURCE": "d"}
+    for command in (["target", "cuda"], ["tracker", "--data", tmp_path, "--listen=no where"]):
+        assert re.findall(r"ignored. Did you mean (\w+)", kfarm(*command, env=slips).stderr) == [
+            "KFARM_DATABASE",
+            "KFARM_TRACKER",
+        ]

@@ -112,3 +112,22 @@ def test_nonsense_is_refused(settings, said):
     done = helm_template(settings)
     assert done.returncode != 0
     assert said in done.stderr
+
+
+@pytest.mark.parametrize(("part", "name"), [("tracker",) * 2, ("builder",) * 2, ("deviceServers.cpu", "pool-cpu")])
+def test_a_site_can_add_volumes_labels_and_an_account(part, name):
+    own = (
+        *("extraVolumes[0].name=ca", "extraVolumes[0].secret.secretName=ca", "serviceAccount=lab"),
+        *("extraVolumeMounts[0].name=ca", "extraVolumeMounts[0].mountPath=/ca", "podLabels.team=hpc"),
+        r"podLabels.app\.kubernetes\.io/name=other",
+    )
+    pod = pods(render(*(f"{part}.{each}" for each in own)))[f"kfarm-{name}"]
+    assert pod["metadata"]["labels"].items() >= {"team": "hpc", "app.kubernetes.io/name": "kernelfarm"}.items()
+    assert (pod["spec"]["serviceAccountName"], pod["spec"]["volumes"][-1]["secret"]) == ("lab", {"secretName": "ca"})
+    assert pod["spec"]["containers"][0]["volumeMounts"][-1] == {"name": "ca", "mountPath": "/ca"}
+
+
+def test_the_service_takes_a_node_port_and_source_ranges():
+    given = "type=LoadBalancer", "nodePort=30420", "loadBalancerSourceRanges[0]=192.0.2.0/24"
+    spec = render(*(f"tracker.service.{each}" for each in given))["Service", "kfarm-tracker"]["spec"]
+    assert (spec["ports"][0]["nodePort"], spec["loadBalancerSourceRanges"]) == (30420, ["192.0.2.0/24"])

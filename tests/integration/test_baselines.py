@@ -5,7 +5,7 @@ import pytest
 
 import kernelfarm as kf
 from tests.support.cluster import Cluster
-from tests.support.kernels import elementwise, sleeper, write_sleeper
+from tests.support.kernels import VECTOR, elementwise, sleeper, write_sleeper
 from tests.support.processes import kfarm, kfarm_json, wait_until
 
 pytestmark = pytest.mark.needs("cc")
@@ -69,6 +69,16 @@ def test_a_new_source_is_checked_and_a_new_benchmark_goes_only_where_it_can_run(
     assert farm.regress([sources("k.c", "k.cl"), sources("k.c", name="new")], "split", **ONCE).passed()
 
 
+def test_a_new_benchmark_may_face_the_gate_alone_but_none_may_lose_its_check(farm):
+    farm.baselines.save("checks", sleeper(), on="cpu", samples=1)
+    alone = farm.regress(sleeper(name="fresh", factor=3), "checks", **ONCE)
+    assert ([each.status for each in alone.results], alone.added) == (["wrong_answer"], ("fresh n=4",))
+    with pytest.raises(kf.UsageError, match="nothing can be compared"):
+        farm.regress(sleeper(sizes={"n": 5}), "checks", **ONCE)
+    with pytest.raises(kf.UsageError, match="has an expect in the baseline, and none now"):
+        farm.regress(sleeper(factor=3, args={"x": VECTOR, "y": {**VECTOR, "role": "out"}}), "checks", **ONCE)
+
+
 @pytest.mark.needs("two cores")
 def test_an_absent_device_is_an_error_and_another_one_is_history(cluster, tmp_path):
     cluster.tracker()
@@ -89,7 +99,9 @@ def test_an_absent_device_is_an_error_and_another_one_is_history(cluster, tmp_pa
     assert shown.endswith("1 unchanged\n")
     with pytest.raises(kf.BaselineError, match="the required device"):
         farm.baselines.update("main", samples=3)
-    farm.baselines.update("main", on="all", samples=3)
+    with pytest.raises(kf.UsageError, match=f"no longer be gated on {re.escape(str(saved.devices[0]))}.* --prune"):
+        farm.baselines.update("main", on="all", samples=3)
+    farm.baselines.update("main", on="all", prune=True, samples=3)
     assert [(each.status, each.changes) for each in farm.regress(bench, "main", **ONCE)] == [("ok", ())]
 
 

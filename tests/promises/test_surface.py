@@ -162,7 +162,10 @@ def test_the_json(tmp_path, monkeypatch):
             (f"tune k -D US=100,8000 {quick}", 0),
             *((line, 0) for line in ("history sleeper", "baseline delete main", "doctor", "quota u --jobs=9")),
             *((line, 0) for line in ("run k --on=cuda --wait-for-device=600 --detach", "status", "cancel last")),
-            *((line, 0) for line in ("limits", "token create", "token list", "drain lab", "undrain lab")),
+            *(
+                (line, 0)
+                for line in ("limits", "runs", "whoami", "token create", "token list", "drain lab", "undrain lab")
+            ),
         ]:
             words = line.split()
             name = " ".join(words[: 1 + (words[0] in ("baseline", "token"))])

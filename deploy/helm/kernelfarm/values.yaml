@@ -32,7 +32,6 @@ tracker:
     size: 100Gi
     storageClass: ""
     existingClaim: ""
-  serviceAccount: ""
   # The address for login lines, such as grpcs://farm.example.org:7420. Default: the one that the admin used.
   advertise: ""
   # The tracker does its own TLS, so a balancer has to pass TCP through.
@@ -40,6 +39,7 @@ tracker:
     type: ClusterIP
     port: 7420
     annotations: {}
+    # nodePort and loadBalancerSourceRanges are passed on too.
   resources:
     requests: {cpu: 500m, memory: 512Mi}
     limits: {memory: 2Gi}
@@ -47,6 +47,11 @@ tracker:
   # More options of its command, such as {keep-runs: 90d, limit: [user_jobs=5000]}.
   options: {}
   env: []
+  serviceAccount: ""
+  # For a private CA or a certificate of your own, say.
+  extraVolumes: []
+  extraVolumeMounts: []
+  podLabels: {}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []

@@ -28,8 +28,7 @@ labels:
 
 {{/* Takes `settings`, the component's values, too. */}}
 {{- define "kernelfarm.podMetadata" -}}
-labels:
-  {{- include "kernelfarm.selector" . | nindent 2 }}
+labels: {{ merge (include "kernelfarm.selector" . | fromYaml) (.settings.podLabels | default dict) | toJson }}
 {{- with .settings.podAnnotations }}
 annotations: {{ toJson . }}
 {{- end }}
@@ -40,6 +39,9 @@ annotations: {{ toJson . }}
 # A Service would otherwise put variables into the pod, and one named kfarm would put in KFARM_ ones.
 enableServiceLinks: false
 automountServiceAccountToken: false
+{{- with .settings.serviceAccount }}
+serviceAccountName: {{ quote . }}
+{{- end }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001

@@ -79,6 +79,9 @@ spec:
             - {name: keys, mountPath: /keys, readOnly: true}
             - {name: locks, mountPath: /locks}
             - {name: scratch, mountPath: /tmp}
+            {{- range .settings.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: keys
           secret:
@@ -94,6 +97,9 @@ spec:
           emptyDir: {}
           {{- end }}
         - {name: scratch, emptyDir: {}}
+        {{- range .settings.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
 {{- with .settings.autoscaling }}
 {{- if gt (int .min) (int .max) }}
 {{- fail (printf "the autoscaling of %s has a min above its max" $.component) }}

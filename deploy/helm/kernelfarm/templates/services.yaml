@@ -10,10 +10,13 @@ metadata:
   {{- end }}
 spec:
   type: {{ $service.type }}
+  {{- with $service.loadBalancerSourceRanges }}
+  loadBalancerSourceRanges: {{ toJson . }}
+  {{- end }}
   selector:
     {{- $trackers | nindent 4 }}
   ports:
-    - {name: grpc, port: {{ int $service.port }}, targetPort: grpc}
+    - {name: grpc, port: {{ int $service.port }}, targetPort: grpc{{ with $service.nodePort }}, nodePort: {{ int . }}{{ end }}}
 ---
 # Apart, so that a LoadBalancer never exposes it.
 apiVersion: v1

@@ -44,9 +44,6 @@ spec:
       {{- include "kernelfarm.podMetadata" $this | nindent 6 }}
     spec:
       {{- include "kernelfarm.pod" $this | nindent 6 }}
-      {{- with $tracker.serviceAccount }}
-      serviceAccountName: {{ quote . }}
-      {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -94,6 +91,9 @@ spec:
             - {name: keys, mountPath: /keys, readOnly: true}
             - {name: data, mountPath: /data}
             - {name: scratch, mountPath: /tmp}
+            {{- range $tracker.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: keys
           secret:
@@ -107,6 +107,9 @@ spec:
             claimName: {{ $tracker.volume.existingClaim | default (printf "%s-tracker" $name) | quote }}
           {{- end }}
         - {name: scratch, emptyDir: {}}
+        {{- range $tracker.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
