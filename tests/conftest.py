@@ -75,6 +75,14 @@ def s3_server():
         yield server
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _early_s3(request):
+    """It takes 20 s to warm up, and can do that while other tests run."""
+    needs = {tool for item in request.session.items for marker in item.iter_markers("needs") for tool in marker.args}
+    if "s3" in needs and not tools.missing("s3"):
+        request.getfixturevalue("s3_server")
+
+
 @pytest.fixture(scope="module")
 def s3(s3_server):
     """This process, and those that it starts, have its address and its keys."""

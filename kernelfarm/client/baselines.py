@@ -46,8 +46,7 @@ class PendingBaseline:
         if not all(result.ok for result in finish_or_cancel(self.run).results):
             raise BaselineError(self.request.name, self.run)
         for name in dict.fromkeys(result.name for result in self.run.results):
-            devices = (result.device for result in self.run.results if result.name == name)
-            if lost := self.had.get(name, set()) - {Model(each.backend, each.name) for each in devices if each}:
+            if lost := self.had.get(name, set()) - {each.model for each in self.run.results if each.name == name}:
                 raise UsageError(
                     f"the baseline '{self.request.name}' was not changed, since '{name}' would no longer be gated on "
                     f"{', '.join(sorted(map(str, lost)))}. Add an --on for that, or pass --prune to drop it."

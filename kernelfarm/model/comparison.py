@@ -33,6 +33,7 @@ class Comparison:
     sizes: dict[str, int]
     defines: dict[str, DefineValue]
     device: Device | None = field(repr=False)
+    absent: Model | None = field(repr=False)
     status: Status
     message: str
     checked: bool
@@ -68,6 +69,7 @@ def comparisons_in(results: Iterable[Result]) -> list[Comparison]:
             sizes=result.sizes,
             defines=result.defines,
             device=result.device,
+            absent=result.absent,
             status=result.status,
             message=result.message,
             checked=result.checked,

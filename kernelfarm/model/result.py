@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelfarm.model.device import Device
 from kernelfarm.model.evidence import Verdict
-from kernelfarm.model.job import CacheMode, DefineValue, File, Probe, Sighting, describe_point
+from kernelfarm.model.job import CacheMode, DefineValue, File, Model, Probe, Sighting, describe_point
 
 
 class Status(StrEnum):
@@ -141,10 +141,16 @@ class Result:
     lease: Lease | None = None
     arrays: str | None = None
     versus: Versus | None = field(default=None, repr=False)
+    absent: Model | None = None
 
     @property
     def ok(self) -> bool:
         return self.status == Status.OK
+
+    @property
+    def model(self) -> Model | None:
+        """The model of device that it ran on, or was to."""
+        return Model(self.device.backend, self.device.name) if self.device else self.absent
 
     @property
     def gflop_per_s(self) -> float | None:
@@ -192,8 +198,8 @@ def share_ceilings(results: Sequence[Result]) -> Iterator[Result]:
 
 def result_place(result: Result) -> str:
     """Name the model of device that it was for, or else the target. It is empty if there was neither."""
-    if result.device:
-        return f"{result.device.backend} on {result.device.name}"
+    if result.model:
+        return str(result.model)
     return result.build.target if result.build else ""
 
 

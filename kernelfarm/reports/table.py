@@ -35,8 +35,8 @@ def _at(path: str) -> Callable[[Row], Any]:
 _Readers = dict[str, tuple[type, Callable[[Row], Any]]]
 _IDENTITY: _Readers = {name: (str, _at(f"result.{name}")) for name in ("job", "name", "case")}
 _STATUS: _Readers = {
-    "backend": (str, _at("result.device.backend")),
-    "device": (str, _at("result.device.name")),
+    "backend": (str, _at("result.model.backend")),
+    "device": (str, _at("result.model.name")),
     "status": (str, _at("result.status")),
     "checked": (bool, _at("result.checked")),
 }

@@ -91,7 +91,7 @@ STOP_REASON_BUDGET: StopReason
 STOP_REASON_FIXED: StopReason
 
 class Result(_message.Message):
-    __slots__ = ("job", "name", "case", "sizes", "defines", "flops", "bytes", "status", "message", "checked", "warnings", "attempts", "device", "build", "timing", "lease", "arrays", "versus")
+    __slots__ = ("job", "name", "case", "sizes", "defines", "flops", "bytes", "status", "message", "checked", "warnings", "attempts", "device", "build", "timing", "lease", "arrays", "versus", "absent")
     JOB_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     CASE_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +110,7 @@ class Result(_message.Message):
     LEASE_FIELD_NUMBER: _ClassVar[int]
     ARRAYS_FIELD_NUMBER: _ClassVar[int]
     VERSUS_FIELD_NUMBER: _ClassVar[int]
+    ABSENT_FIELD_NUMBER: _ClassVar[int]
     job: str
     name: str
     case: str
@@ -128,7 +129,8 @@ class Result(_message.Message):
     lease: Lease
     arrays: str
     versus: Versus
-    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., versus: _Optional[_Union[Versus, _Mapping]] = ...) -> None: ...
+    absent: _job_pb2.Model
+    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., versus: _Optional[_Union[Versus, _Mapping]] = ..., absent: _Optional[_Union[_job_pb2.Model, _Mapping]] = ...) -> None: ...
 
 class Versus(_message.Message):
     __slots__ = ("verdict", "ratio", "ci", "ratios", "margin", "alpha", "family", "baseline", "unchanged", "stored")

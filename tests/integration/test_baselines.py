@@ -92,6 +92,8 @@ def test_an_absent_device_is_an_error_and_another_one_is_history(cluster, tmp_pa
         compared = farm.regress(bench, "main", on=on, **ONCE)
         assert ([each.status for each in compared], compared.passed()) == (["ok", "no_device"], False)
         assert f"the required device, {saved.devices[0]}, is absent" in compared[1].message
+        assert (compared[1].device, compared[1].absent) == (None, saved.devices[0])
+        assert f'<testsuite name="{saved.devices[0]}"' in farm.get(compared.run).report("junit")
     compared = farm.regress(bench, "main", on="cpu", **ONCE)
     assert (compared.passed(), compared[0].only_setting_changed, compared[0].changes[0].what) == (True, True, "device")
     shown = kfarm("show", compared.run, env=cluster.environment()).stdout

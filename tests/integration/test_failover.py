@@ -159,3 +159,7 @@ def test_a_replica_that_differs_refuses_to_start_and_changes_nothing(cluster, po
     for says, process in [(says, cluster.launch(*options)) for says, options in strays.items()]:
         assert (process.wait(120), says in process.log.read_text()) == (3, True), process.log.read_text()
     assert query(cluster.database, "SELECT * FROM facts ORDER BY 1") == before
+    careless = cluster.launch("--keep-runs=1d", "--limit=user_jobs=5")
+    cluster.wait_for_log(careless, "differs from the last that started, in --keep-runs and the limit user_jobs\\.")
+    careless.terminate()
+    careless.wait()

@@ -20,10 +20,14 @@ def test_keys_are_private_and_never_overwritten(tmp_path):
     made = {path.name: path.read_bytes() for path in keys.iterdir()}
     assert sorted(made) == ["admin.token", "builder.token", "ca-key.pem", "ca.pem", "device.token"]
     assert {stat.S_IMODE(path.stat().st_mode) for path in (keys, *keys.iterdir())} == {0o700, 0o600}
-    (keys / "admin.token").unlink()
+    assert "never overwritten" in kfarm("keys", keys).stderr
+    (keys / "device.token").unlink()
+    assert write_keys(keys) == ["device.token"]
+    assert [name for name in made if made[name] != (keys / name).read_bytes()] == ["device.token"]
+    (keys / "ca.pem").unlink()
     with pytest.raises(kf.UsageError, match="never overwritten"):
         write_keys(keys)
-    assert made.items() > {path.name: path.read_bytes() for path in keys.iterdir()}.items()
+    assert (keys / "ca-key.pem").read_bytes() == made["ca-key.pem"]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def tracker(
     if insecure and not is_loopback(host):
         raise UsageError(f"--insecure listens only on loopback, since anyone who connects can run code; {host} isn't.")
     if (cert is None) != (key is None):
-        raise UsageError("--cert and --key go together.")
+        raise UsageError("--cert and --key go together. For a folder from `kfarm keys`, the option is --keys.")
     if cert and (insecure or no_tls):
         raise UsageError("--cert is for TLS, so it can't go with --no-tls or --insecure.")
     if ca and not (cert or no_tls):
@@ -119,9 +119,8 @@ def tracker(
     run_until_signalled(serve(settings))
 
 
-def keys(folder: Annotated[Path, Argument(metavar="DIR", help="A new folder, or one that has no keys.")]) -> None:
+def keys(folder: Annotated[Path, Argument(metavar="DIR", help="It gets the files that it lacks.")]) -> None:
     """Make a CA and the first tokens, for `kfarm tracker --keys DIR`."""
-    from kernelfarm_tracker.access.key_folder import FILES, write_keys
+    from kernelfarm_tracker.access.key_folder import write_keys
 
-    write_keys(folder)
-    print(f"Wrote {', '.join(FILES)} in {folder}. Next: kfarm tracker --keys {shlex.quote(str(folder))}")
+    print(f"Wrote {', '.join(write_keys(folder))} in {folder}. Next: kfarm tracker --keys {shlex.quote(str(folder))}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import os
 import shutil
@@ -91,7 +92,12 @@ class _Tracker:
                 from kernelfarm_tracker.replicas.replica import Replica
 
                 assert objects
-                replica = Replica(database, objects, self._entrance, reset_ca=self._settings.door.reset_ca)
+                alike = {
+                    "--keep-runs": self._settings.keep_runs_s,
+                    "the tokens of --keys": self._entrance.given_token_ids,
+                    **{f"the limit {name}": each for name, each in dataclasses.asdict(self._settings.limits).items()},
+                }
+                replica = Replica(database, objects, self._entrance, alike, reset_ca=self._settings.door.reset_ca)
                 await self._watch(ending, lambda: replica.trouble)
                 await replica.run(self._lead)
 

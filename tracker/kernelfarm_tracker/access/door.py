@@ -74,6 +74,10 @@ class Entrance:
         if door.tls:
             self._take_up_tls()
 
+    @property
+    def given_token_ids(self) -> list[str]:
+        return sorted(token.id for token in self._given.values())
+
     async def open(self, server: grpc.aio.Server) -> None:
         """Stop the last server, and bind the port to this one."""
         await self.close()

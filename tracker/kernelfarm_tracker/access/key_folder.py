@@ -17,12 +17,18 @@ FILES = (CA, CA_KEY, *TOKEN_FILES.values())
 _SECRET = re.compile(r"[!-~]{32,512}")
 
 
-def write_keys(folder: Path) -> None:
-    if taken := [name for name in FILES if os.path.lexists(folder / name)]:
-        raise UsageError(f"{folder} already has {', '.join(taken)}, and keys are never overwritten. Name a new folder.")
+def write_keys(folder: Path) -> list[str]:
+    """Write those that it lacks, and return their names. A farm that made its own CA has no workers' tokens."""
+    lacking = [name for name in FILES if not os.path.lexists(folder / name)]
+    if not lacking or (CA in lacking) != (CA_KEY in lacking):
+        taken = ", ".join(name for name in FILES if name not in lacking)
+        raise UsageError(f"{folder} already has {taken}, and keys are never overwritten. Name a new folder.")
     for role, name in TOKEN_FILES.items():
-        write_private(folder / name, new_token(role)[1].encode())  # no newline, which a variable would keep
-    make_ca(folder)
+        if name in lacking:
+            write_private(folder / name, new_token(role)[1].encode())  # no newline, which a variable would keep
+    if CA in lacking:
+        make_ca(folder)
+    return lacking
 
 
 def read_tokens(folder: Path) -> dict[str, Token]:

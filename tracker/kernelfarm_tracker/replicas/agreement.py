@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+from collections.abc import Mapping
 
 import sqlalchemy as sa
 
@@ -12,7 +13,7 @@ from kernelfarm_tracker.objects.interface import MARKER, ObjectsAwayError, Objec
 from kernelfarm_tracker.store.database import alone
 from kernelfarm_tracker.store.tables import facts, runs
 
-_FARM, _BLOBS, _TRUST = "farm", "blobs", "trust"
+_FARM, _BLOBS, _TRUST, _OPTIONS = "farm", "blobs", "trust", "options"
 _MOVE = "`kfarm backup` and `kfarm restore` move a farm."
 
 
@@ -56,7 +57,8 @@ def require_own_blobs(connection: sa.Connection, objects: ObjectStore) -> bool:
         )
     if marker:
         raise FarmError(
-            f"{objects} has another farm's blobs, which this one would delete. Use another prefix or folder."
+            f"{objects} has another farm's blobs, which this one would delete. To a new or restored database, "
+            "any blobs are another farm's. Use another prefix or folder."
         )
     return False
 
@@ -75,6 +77,15 @@ def require_trusted(connection: sa.Connection, trust: Trust) -> None:
             f"this tracker has {' and '.join(sorted(trust.signers))}, but the farm has {' and '.join(known)}. "
             "Give every replica the same --keys. To change the CA with no overlap, start one replica with --reset-ca."
         )
+
+
+def differing_options(connection: sa.Connection, own: Mapping[str, object]) -> list[str]:
+    """Name those that the last replica to start had otherwise, and leave these for the next. Changes are allowed."""
+    texts = {name: str(value) for name, value in own.items()}
+    with alone(connection):
+        last = json.loads(_read(connection, _OPTIONS) or "{}")
+        _write(connection, _OPTIONS, json.dumps(texts, sort_keys=True))
+    return [name for name, text in texts.items() if last.get(name, text) != text]
 
 
 def _read(connection: sa.Connection, name: str) -> str | None:

@@ -9,7 +9,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import sqlalchemy as sa
@@ -38,7 +38,17 @@ _STARTING = "it is starting"
 
 
 class Replica:
-    def __init__(self, database: Postgres, objects: ObjectStore, entrance: Entrance, *, reset_ca: bool) -> None:
+    def __init__(
+        self,
+        database: Postgres,
+        objects: ObjectStore,
+        entrance: Entrance,
+        options: Mapping[str, object],
+        *,
+        reset_ca: bool,
+    ) -> None:
+        """`options` are those that every replica should have alike."""
+        self._options = options
         self._database, self._objects, self._entrance, self._reset_ca = database, objects, entrance, reset_ca
         self._holder = f"{socket.gethostname()}:{os.getpid()}"
         # Why it could neither lead nor take over.
@@ -75,6 +85,11 @@ class Replica:
                         agreement.require_trusted(connection, self._entrance.trust)
                 agreement.agree_on_blobs(connection, self._objects)
                 agreement.agree_on_trust(connection, self._entrance.trust, reset=self._reset_ca)
+                if differing := agreement.differing_options(connection, self._options):
+                    log.warning(
+                        "this replica differs from the last that started, in %s. Whichever leads applies its own",
+                        " and ".join(differing),
+                    )
 
         while True:
             try:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from kernelfarm.model.job import Job, Program
+from kernelfarm.model.job import Job, Model, Program
 from kernelfarm.model.overview import Stage
 from kernelfarm.model.result import Build, Result, Status
 from kernelfarm.model.tasks import Entry, Offer, Product
@@ -87,6 +87,7 @@ class JobState:
             device=device,
             build=own if job.pairing else self.build,
             versus=comparing.begin(job, self.family, device, of_baseline),
+            absent=Model(*self.binding) if self.binding and not device and status == Status.NO_DEVICE else None,
         )
 
 

@@ -75,10 +75,17 @@ def pending(scheduler: Scheduler, limit: int, run: str | None = None, places: Pl
     waiting = list(itertools.islice(in_turn(unstarted), limit - len(running)))
     place_of = (places or Places(scheduler, FURTHEST_PLACE)).of
     waiting.sort(key=lambda state: place_of(state) or math.inf)
+
+    def stage_of(state: JobState) -> Stage:
+        """A job that has been sent ahead is still waiting, as its user sees it."""
+        assert state.stage
+        return Stage.QUEUED if state.lease and scheduler.leases.leases[state.lease.fence].is_ahead else state.stage
+
     return [
-        Pending(state.id, state.job.title, state.stage, _reason(scheduler, state), place_of(state), state.owner.user)
+        Pending(
+            state.id, state.job.title, stage_of(state), _reason(scheduler, state), place_of(state), state.owner.user
+        )
         for state in (*running, *waiting)
-        if state.stage
     ]
 
 
