@@ -131,6 +131,13 @@ def test_spirv_as_given(farm, binary):
         assert run_one(farm, given(damaged)).status == "compile_error"
 
 
+def test_a_pipeline_is_never_mistaken_for_one_with_other_constants(farm):
+    """There are more of them than a runner keeps, and the first ones come again."""
+    bench = specialised({0: 4, 1: "rows", 2: 2.0, 3: True}, sizes={"rows": [*range(1, 19), 1, 18]})
+    for result in farm.run(bench, on="vulkan", **QUICK):
+        assert_passes(result)
+
+
 def test_a_timestamp_may_wrap():
     from kernelfarm_device_server.backends.vulkan.session import elapsed_s
 

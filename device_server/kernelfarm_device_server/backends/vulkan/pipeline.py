@@ -1,6 +1,7 @@
-"""One launch: its pipeline, descriptors and push constants."""
+"""A compiled pipeline, and one launch of it with its descriptors and push constants."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import vulkan as vk
@@ -14,42 +15,64 @@ from kernelfarm_device_server.backends.vulkan.queue import Queue
 _COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 
 
-class Dispatch:
+class Pipeline:
+    """It holds nothing of a job's, so launches and jobs can share it."""
+
     def __init__(
-        self,
-        queue: Queue,
-        shader: Any,
-        entry: EntryPoint,
-        launch: Launch,
-        views: Sequence[Any],
-        pushed: bytes,
-        warp: int | None,
+        self, device: Any, binary: bytes, entry: EntryPoint, spec: Mapping[str, DefineValue], warp: int | None
     ) -> None:
-        self._grid = (*launch.launched_grid, 1, 1)[:3]
-        self._pushed = pushed.ljust(round_up(len(pushed), 4), b"\0")
-        layouts, self._sets = _describe_buffers(queue, dict(zip(entry.bindings, views, strict=True)))
-        ranges = [vk.VkPushConstantRange(stageFlags=_COMPUTE, size=len(self._pushed))] * bool(pushed)
-        request = vk.VkPipelineLayoutCreateInfo(pSetLayouts=layouts, pPushConstantRanges=ranges)
-        self._layout = queue.own(vk.vkCreatePipelineLayout(queue.device, request, None), vk.vkDestroyPipelineLayout)
+        self._device, self.entry = device, entry
         # Each structure has a name, since the bindings keep only the outermost one's memory alive.
-        constants = _specialisation(entry, launch.spec)
+        constants = _specialisation(entry, spec)
+        self._cleanups = contextlib.ExitStack()
+        self.set_layouts = list(map(self._lay_out_set, range(entry.kernel.needs["max_bound_descriptor_sets"])))
+        self.pushed_bytes = round_up(entry.kernel.needs["max_push_constants_size"], 4)
+        ranges = [vk.VkPushConstantRange(stageFlags=_COMPUTE, size=self.pushed_bytes)] * bool(self.pushed_bytes)
+        request = vk.VkPipelineLayoutCreateInfo(pSetLayouts=self.set_layouts, pPushConstantRanges=ranges)
+        self.layout = self._own(vk.vkCreatePipelineLayout(device, request, None), vk.vkDestroyPipelineLayout)
+        request = vk.VkShaderModuleCreateInfo(codeSize=len(binary), pCode=binary)
+        shader = self._own(vk.vkCreateShaderModule(device, request, None), vk.vkDestroyShaderModule)
         pinned = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=warp) if warp else None
         stage = vk.VkPipelineShaderStageCreateInfo(
             pNext=pinned, stage=_COMPUTE, module=shader, pName=entry.kernel.symbol, pSpecializationInfo=constants
         )
-        request = vk.VkComputePipelineCreateInfo(stage=stage, layout=self._layout)
-        made = vk.vkCreateComputePipelines(queue.device, vk.VK_NULL_HANDLE, 1, [request], None)
-        self._pipeline = queue.own(made[0], vk.vkDestroyPipeline)
+        request = vk.VkComputePipelineCreateInfo(stage=stage, layout=self.layout)
+        made = vk.vkCreateComputePipelines(device, vk.VK_NULL_HANDLE, 1, [request], None)
+        self.handle = self._own(made[0], vk.vkDestroyPipeline)
+
+    def destroy(self) -> None:
+        self._cleanups.close()
+
+    def _own(self, handle: Any, destroy: Callable[..., None]) -> Any:
+        self._cleanups.callback(destroy, self._device, handle, None)
+        return handle
+
+    def _lay_out_set(self, number: int) -> Any:
+        members = [
+            vk.VkDescriptorSetLayoutBinding(
+                binding=each.number, descriptorType=_kind(each), descriptorCount=1, stageFlags=_COMPUTE
+            )
+            for each in self.entry.bindings
+            if each.set == number
+        ]
+        request = vk.VkDescriptorSetLayoutCreateInfo(pBindings=members)
+        return self._own(vk.vkCreateDescriptorSetLayout(self._device, request, None), vk.vkDestroyDescriptorSetLayout)
+
+
+class Dispatch:
+    def __init__(self, queue: Queue, pipeline: Pipeline, launch: Launch, views: Sequence[Any], pushed: bytes) -> None:
+        self._pipeline, self._grid = pipeline, (*launch.launched_grid, 1, 1)[:3]
+        self._pushed = pushed.ljust(pipeline.pushed_bytes, b"\0")
+        bound = dict(zip(pipeline.entry.bindings, views, strict=True))
+        self._sets = _describe_buffers(queue, pipeline.set_layouts, bound) if bound else []
 
     def record(self, commands: Any) -> None:
-        point = vk.VK_PIPELINE_BIND_POINT_COMPUTE
-        vk.vkCmdBindPipeline(commands, point, self._pipeline)
+        point, layout = vk.VK_PIPELINE_BIND_POINT_COMPUTE, self._pipeline.layout
+        vk.vkCmdBindPipeline(commands, point, self._pipeline.handle)
         if self._sets:
-            vk.vkCmdBindDescriptorSets(commands, point, self._layout, 0, len(self._sets), self._sets, 0, None)
+            vk.vkCmdBindDescriptorSets(commands, point, layout, 0, len(self._sets), self._sets, 0, None)
         if self._pushed:
-            vk.vkCmdPushConstants(
-                commands, self._layout, _COMPUTE, 0, len(self._pushed), vk.ffi.from_buffer(self._pushed)
-            )
+            vk.vkCmdPushConstants(commands, layout, _COMPUTE, 0, len(self._pushed), vk.ffi.from_buffer(self._pushed))
         vk.vkCmdDispatch(commands, *self._grid)
 
 
@@ -57,23 +80,8 @@ def _kind(binding: Binding) -> Any:
     return vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER if binding.is_uniform else vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
 
 
-def _describe_buffers(queue: Queue, views: Mapping[Binding, Any]) -> tuple[list[Any], list[Any]]:
-    """Return the layouts and the sets, from set 0 to the last that is used."""
-    if not views:
-        return [], []
-    layouts = []
-    for number in range(max(binding.set for binding in views) + 1):
-        members = [
-            vk.VkDescriptorSetLayoutBinding(
-                binding=each.number, descriptorType=_kind(each), descriptorCount=1, stageFlags=_COMPUTE
-            )
-            for each in views
-            if each.set == number
-        ]
-        layout = vk.vkCreateDescriptorSetLayout(
-            queue.device, vk.VkDescriptorSetLayoutCreateInfo(pBindings=members), None
-        )
-        layouts.append(queue.own(layout, vk.vkDestroyDescriptorSetLayout))
+def _describe_buffers(queue: Queue, layouts: list[Any], views: Mapping[Binding, Any]) -> list[Any]:
+    """Return a set for each layout."""
     sizes = [vk.VkDescriptorPoolSize(type=_kind(binding), descriptorCount=1) for binding in views]
     pool = vk.vkCreateDescriptorPool(
         queue.device, vk.VkDescriptorPoolCreateInfo(maxSets=len(layouts), pPoolSizes=sizes), None
@@ -93,7 +101,7 @@ def _describe_buffers(queue: Queue, views: Mapping[Binding, Any]) -> tuple[list[
         for each, view in views.items()
     ]
     vk.vkUpdateDescriptorSets(queue.device, len(writes), writes, 0, None)
-    return layouts, sets
+    return sets
 
 
 def _specialisation(entry: EntryPoint, values: Mapping[str, DefineValue]) -> Any:

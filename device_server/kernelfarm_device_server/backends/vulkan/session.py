@@ -12,21 +12,18 @@ from kernelfarm.model.job import Argument, Launch
 from kernelfarm.model.tasks import Entry, Parameter
 from kernelfarm_device_server.backends.interface import GPU_FLUSH_BYTES, Buffer, Bytes, Reading, Session, pack_at
 from kernelfarm_device_server.backends.vulkan.description import PhysicalDevice
-from kernelfarm_device_server.backends.vulkan.pipeline import Dispatch
+from kernelfarm_device_server.backends.vulkan.pipeline import Dispatch, Pipeline
 from kernelfarm_device_server.backends.vulkan.queue import Queue, barrier
 from kernelfarm_device_server.exchange import GUARD_BYTES
 
 _STAGING_BYTES = 16 << 20
+# A driver compiles each, which can take longer than all the rest of a job. A sweep of sizes needs only the latest.
+_KEPT_PIPELINES = 16
 
 
 class Staging(NamedTuple):
     buffer: Any
     content: Bytes
-
-
-class Shader(NamedTuple):
-    handle: Any
-    entries: dict[str, spirv.EntryPoint]
 
 
 class VulkanBuffer(Buffer):
@@ -59,12 +56,13 @@ class VulkanBuffer(Buffer):
             self._queue.copy(self._spare, 0, self._whole, GUARD_BYTES, self._size_bytes)
 
 
-class VulkanSession(Session[VulkanBuffer, Shader, Dispatch]):
+class VulkanSession(Session[VulkanBuffer, bytes, Dispatch]):
     def __init__(self, physical: PhysicalDevice) -> None:
         self._physical, self._queue = physical, Queue(physical)
         request = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
         self._timestamps = vk.vkCreateQueryPool(self._queue.device, request, None)
         self._recorded: dict[tuple[Dispatch, ...], Any] = {}
+        self._pipelines: dict[tuple[bytes, str, str], Pipeline] = {}
         self._staging: Staging | None = None
         self._flush: Any = None
 
@@ -75,18 +73,18 @@ class VulkanSession(Session[VulkanBuffer, Shader, Dispatch]):
             self._staging = Staging(buffer, np.frombuffer(mapped, np.uint8))
         return VulkanBuffer(self._queue, self._staging, size_bytes)
 
-    def load(self, binary: bytes, symbols: Sequence[str], libs: Sequence[str]) -> Shader:
-        handle = vk.vkCreateShaderModule(
-            self._queue.device, vk.VkShaderModuleCreateInfo(codeSize=len(binary), pCode=binary), None
-        )
-        entries = {entry.kernel.symbol: entry for entry in spirv.reflect(binary)}
-        return Shader(self._queue.own(handle, vk.vkDestroyShaderModule), entries)
+    def load(self, binary: bytes, symbols: Sequence[str], libs: Sequence[str]) -> bytes:
+        return binary
 
-    def bind(self, module: Shader, entry: Entry, launch: Launch, values: Sequence[VulkanBuffer | Argument]) -> Dispatch:
+    def bind(self, module: bytes, entry: Entry, launch: Launch, values: Sequence[VulkanBuffer | Argument]) -> Dispatch:
+        key = module, entry.symbol, repr(launch.spec)  # 0.0 and -0.0 are equal, but are not the same constant
+        if key not in self._pipelines:
+            point = next(each for each in spirv.reflect(module) if each.kernel.symbol == entry.symbol)
+            self._pipelines[key] = Pipeline(self._queue.device, module, point, launch.spec, self._physical.pinned_warp)
+        pipeline = self._pipelines[key]
         views = [value.view for value in values if isinstance(value, VulkanBuffer)]
-        point = module.entries[entry.symbol]
-        pushed = _pack(point.push_constants, [value for value in values if isinstance(value, Argument)])
-        return Dispatch(self._queue, module.handle, point, launch, views, pushed, self._physical.pinned_warp)
+        pushed = _pack(pipeline.entry.push_constants, [value for value in values if isinstance(value, Argument)])
+        return Dispatch(self._queue, pipeline, launch, views, pushed)
 
     def time(self, steps: Sequence[Dispatch], restored: Sequence[VulkanBuffer], passes: int) -> Reading:
         assert passes == 1
@@ -116,6 +114,8 @@ class VulkanSession(Session[VulkanBuffer, Shader, Dispatch]):
     def release(self) -> bool:
         self._recorded, self._staging, self._flush = {}, None, None
         self._queue.release()
+        for key in list(self._pipelines)[:-_KEPT_PIPELINES]:
+            self._pipelines.pop(key).destroy()
         return True
 
     def _record(self, steps: Sequence[Dispatch]) -> Any:
