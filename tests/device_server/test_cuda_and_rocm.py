@@ -1,6 +1,8 @@
 """The device server's CUDA and HIP code, against test drivers. The binaries are real, and are not run."""
 
+import contextlib
 import itertools
+import signal
 
 import numpy as np
 import pytest
@@ -10,25 +12,42 @@ from tests.support import drivers
 from tests.support.cluster import Cluster
 from tests.support.drivers import SOURCE, saxpy
 from tests.support.kernels import QUICK, answer, assert_passes, run_one, single
-from tests.support.processes import kfarm
+from tests.support.processes import kfarm, wait_until
 
 BINDINGS = {"cuda-bindings": ["nvrtc"], "pycuda": ["nvrtc", "pycuda"], "hip-python": ["hiprtc", "hip headers"]}
+
+
+@pytest.fixture(scope="module")
+def gpu_cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("gpu") / "cluster") as cluster:
+        cluster.tracker()
+        cluster.builder()
+        cluster.farm = cluster.connect()
+        yield cluster
 
 
 @pytest.fixture(
     scope="module",
     params=[pytest.param(name, marks=pytest.mark.needs("cc", *needs)) for name, needs in BINDINGS.items()],
 )
-def _gpu(request, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("gpu") / "cluster") as cluster:
-        cluster.backend = "rocm" if request.param == "hip-python" else "cuda"
-        cluster.card = tmp_path_factory.mktemp("card")
-        cluster.variables = drivers.build(request.param, cluster.card)
-        cluster.tracker()
-        cluster.builder()
-        cluster.worker("device-server", "--backend", cluster.backend, "--name=test", env=cluster.variables)
-        cluster.farm = cluster.connect()
+def _gpu(request, gpu_cluster, tmp_path_factory):
+    cluster = gpu_cluster
+    cluster.backend = "rocm" if request.param == "hip-python" else "cuda"
+    cluster.card = tmp_path_factory.mktemp("card")
+    cluster.variables = drivers.build(request.param, cluster.card)
+    with serving(cluster, cluster.backend, request.param, cluster.variables):
         yield cluster
+
+
+@contextlib.contextmanager
+def serving(cluster, backend, name, variables):
+    server = cluster.worker("device-server", "--backend", backend, "--name", name, env=variables)
+    try:
+        yield
+    finally:
+        server.send_signal(signal.SIGINT)
+        server.wait(20)
+        wait_until(lambda: all(device.server != name for device in cluster.farm.devices()))
 
 
 @pytest.fixture
@@ -156,10 +175,9 @@ def test_nvml_gives_the_conditions_and_flags_what_disturbs(gpu):
 
 
 @pytest.mark.needs("cc", "nvrtc")
-def test_a_driver_older_than_the_compiler_gets_no_cubin(cluster, open_path):
+def test_a_driver_older_than_the_compiler_gets_no_cubin(gpu_cluster, open_path):
     environment = drivers.build("cuda-bindings", open_path)
     (open_path / "settings").write_text("version 12040")
-    cluster.tracker()
-    cluster.builder()
-    cluster.worker("device-server", "--backend=cuda", env=environment)
-    assert "no worker can compile k.cu for a CUDA 12 driver" in run_one(cluster.connect(), saxpy()).message
+    with serving(gpu_cluster, "cuda", "old", environment):
+        result = run_one(gpu_cluster.farm, saxpy(), on="server=old")
+    assert "no worker can compile k.cu for a CUDA 12 driver" in result.message

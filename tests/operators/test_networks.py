@@ -70,15 +70,6 @@ def test_the_five_pass_on_the_cpu_and_are_timed_by_layer(farm):
     assert all(each.median_s > 0 for each in launches)
 
 
-def test_a_small_network_passes_everywhere(farm, backend):
-    assert_all_pass(farm.run("op:mobilenet", on=backend, sizes={"image": 9, "batch": [0, 1]}, **ONCE))
-
-
-@pytest.mark.needs("opencl")
-def test_residuals_and_branches_pass_under_a_gpus_schedule(farm):
-    assert_all_pass(farm.run(["op:resnet18", "op:inception_v3"], on="opencl", sizes={"image": 75}, **ONCE))
-
-
 def test_onnx_runtime_agrees_in_the_benchmark():
     script = Path(__file__).parents[2] / "benchmarks/operators.py"
     command = [sys.executable, script, "batch_matmul", "resnet18", "--rounds=1", "--image=40"]

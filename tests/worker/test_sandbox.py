@@ -18,7 +18,7 @@ pytestmark = pytest.mark.needs("sandbox", "cc")
 
 HEADERS = "arpa/inet fcntl signal stdio stdlib string sys/mman sys/resource sys/socket sys/stat sys/un unistd"
 PRELUDE = "".join(f"#include <{name}.h>\n" for name in HEADERS.split())
-LIMITS = "--memory-limit=1GiB", "--process-limit=40", "--output-limit=1MiB"
+LIMITS = "--memory-limit=512MiB", "--process-limit=40", "--output-limit=1MiB"
 # Each is true in C if the attempt has worked.
 ATTEMPTS = {
     "read a file": "open(SECRET, O_RDONLY) >= 0",
@@ -87,8 +87,11 @@ def test_each_attempt_of_a_kernel_works_without_the_sandbox_and_fails_with_it(co
             texts = {"SECRET": confined.secret, "LOGIN": confined.shared / "home/login", "UNIX": unix.getsockname()}
             texts["WORKER"] = confined.servers[server].pid
             defines = {"PORT": tcp.getsockname()[1], **{name: f'"{text}"' for name, text in texts.items()}}
-            benches = [c_kernel(f"*out = {attempt};", works, defines=defines) for attempt in ATTEMPTS.values()]
-            results = confined.farm.run(benches, on=f"server={server}", samples=1, warmup=0, cache="cold")
+            cases = "".join(f"if (which == {at}) *out = {attempt};\n" for at, attempt in enumerate(ATTEMPTS.values()))
+            source = f"#define _GNU_SOURCE\n{PRELUDE}void k(int *out, int which) {{ {cases} }}"
+            keys = {"defines": defines, "sizes": {"which": range(len(ATTEMPTS))}, "launch": {"args": ["out", "which"]}}
+            bench = single("k.c", source, answer(works), **keys)
+            results = confined.farm.run(bench, on=f"server={server}", samples=1, warmup=0, cache="cold")
             assert {name: r.message for name, r in zip(ATTEMPTS, results, strict=True)} == dict.fromkeys(ATTEMPTS, "")
 
 
@@ -146,8 +149,8 @@ def test_nothing_of_one_user_is_left_for_the_next(confined):
     ("body", "says"),
     [
         (
-            "memset(mmap(0, 3L << 29, 3, MAP_SHARED | MAP_ANONYMOUS, -1, 0), 1, 3L << 29); pause();",
-            "1073741824 bytes of memory",
+            "memset(mmap(0, 3L << 28, 3, MAP_SHARED | MAP_ANONYMOUS, -1, 0), 1, 3L << 28); pause();",
+            "536870912 bytes of memory",
         ),
         (
             "for (int i = 0; i < 60; i++) if (!fork()) break; pause();",
