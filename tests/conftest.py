@@ -34,6 +34,8 @@ def _own_environment(tmp_path_factory):
             patch.delenv(name)
         for name in ("KFARM_HOME", "KFARM_LOCK_DIR", "XDG_CACHE_HOME", "KFARM_ALLOW_WRITE"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        # Or PoCL compiles each kernel again for each size of block.
+        patch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
         if not tools.missing("validation layer"):
             # Whatever the layer has to say then kills the runner, and so fails its test.
             settings = tmp_path_factory.mktemp("vulkan") / "vk_layer_settings.txt"

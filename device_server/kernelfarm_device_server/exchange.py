@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from kernelfarm.memory_file import memory_file
 from kernelfarm.model.dtypes import round_up
 from kernelfarm.model.job import Argument, Job
-from kernelfarm_device_server.memory_file import memory_file
 
 # On each side of a buffer. It holds the overrun of a largest block of 1024 float4s, and is a
 # multiple of every device's alignment for sub-buffers.

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -140,10 +141,13 @@ def _value(node: ast.expr, names: Mapping[str, DefineValue]) -> object:
         case ast.BinOp(op=ast.BitXor()):
             raise ExpressionError("^ is not allowed. Write ** for a power")
         case ast.BoolOp(op=op, values=values):
-            return (all if isinstance(op, ast.And) else any)(_number(value, names) for value in values)
+            for operand in values:
+                if bool(last := _number(operand, names)) != isinstance(op, ast.And):
+                    break
+            return last
         case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
-            sides = [_value(side, names) for side in (node.left, *node.comparators)]
-            return all(_OPERATORS[type(op)](*sides[at : at + 2]) for at, op in enumerate(ops))
+            pairs = itertools.pairwise(_value(side, names) for side in (node.left, *node.comparators))
+            return all(_OPERATORS[type(op)](*pair) for op, pair in zip(ops, pairs, strict=True))
         case ast.IfExp():
             return _value(node.body if _number(node.test, names) else node.orelse, names)
         case ast.Call(func=ast.Name(id=name), keywords=[]):

@@ -31,8 +31,7 @@ class Target:
             tagged = {"tag": kind, **TAGS[kind], **attributes}
             return Target.of(str(tagged.pop("kind")), tagged)
         if kind not in ATTRIBUTES:
-            what, names = ("tag", TAGS) if "/" in kind else ("kind", ATTRIBUTES)
-            raise UsageError(f"there is no target {what} '{kind}'. {suggest(kind, names)}")
+            raise UsageError(_explain_unknown(kind))
         known, given = ATTRIBUTES[kind], {}
         for name, value in attributes.items():
             if name not in known:
@@ -184,3 +183,12 @@ def _wavefront(mcpu: str) -> int:
         if not re.fullmatch(r"(xnack|sramecc)[+-]", feature):
             raise UsageError(f"in '{mcpu}', '{feature}' should be xnack or sramecc, followed by + or -.")
     return AMD_WAVEFRONTS[chip]
+
+
+def _explain_unknown(kind: str) -> str:
+    """People name a chip or a card by itself."""
+    name = kind.lower()
+    meant = [f"cuda -arch={name}"] * name.startswith("sm_") + [f"rocm -mcpu={name}"] * name.startswith("gfx")
+    meant += [tag for tag in TAGS if tag.endswith((f"-{name}", f"/{name}"))]
+    what, names = ("tag", TAGS) if "/" in kind else ("kind", ATTRIBUTES)
+    return f"there is no target {what} '{kind}'. " + (f"Did you mean '{meant[0]}'?" if meant else suggest(kind, names))

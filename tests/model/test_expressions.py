@@ -19,6 +19,8 @@ NAMES = {"n": 1000, "BLOCK": 64, "MODE": "fast"}
         ("n / 8", 125),
         (" 1 << 20\n", 2**20),
         ("1 < BLOCK <= 64 and not n % 2", True),
+        ("(n or 1) + (0 or BLOCK) + (n and 3) + (0 and 1 // 0)", 1067),
+        ("n < 0 < 1 // 0", False),
         ("4 if MODE == 'fast' else 1", 4),
     ],
 )

@@ -46,6 +46,9 @@ def test_what_follows_from_a_name(text, attribute, value):
     ("text", "says"),
     [
         ("lvm", "Did you mean 'llvm'"),
+        ("sm_90", "Did you mean 'cuda -arch=sm_90'"),
+        ("gfx90a", "Did you mean 'rocm -mcpu=gfx90a'"),
+        ("H100", "Did you mean 'nvidia/nvidia-h100'"),
         ("nvidia/h100", "Did you mean 'nvidia/nvidia-h100'"),
         ("cuda -acrh=sm_80", "Did you mean 'arch'"),
         ("cuda -arch=sm_81", "sm_80"),

@@ -86,10 +86,12 @@ def _compare(
         f"{wrong} of {got.size} elements of '{label}' are wrong. The worst is {label}[{index}] = {got[worst_at]!s}, "
         f"where {expected[worst_at]!s} is expected{f' to within {worst_allowed:.2g}' * bool(worst_allowed)}."
     )
-    return (
-        message
-        + f" {unwritten} still hold the poison that outputs start as. To add to one, give it an init." * bool(unwritten)
-    )
+    if unwritten:
+        message += (
+            f" {unwritten} still hold the poison that outputs start as. Check the kernel's bounds, and that the dtype "
+            "is the one that it uses. To add to an output, give it an init."
+        )
+    return message
 
 
 def _flatten(tolerance: Array, shape: tuple[int, ...]) -> Array:

@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import Callable
 
+from kernelfarm.memory_file import memory_file
 from kernelfarm_tracker.access.certificates import Identity
 
 
@@ -23,7 +24,7 @@ def renewing_context(identity: Callable[[], Identity]) -> ssl.SSLContext:
 def _context_for(identity: Identity) -> ssl.SSLContext:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     # ssl reads keys only from files, and this one never touches a disk.
-    with os.fdopen(os.memfd_create("identity"), "wb", buffering=0) as file:
+    with os.fdopen(memory_file("identity"), "wb", buffering=0) as file:
         file.write(identity.key + b"\n" + identity.chain)
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     return context

@@ -14,8 +14,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from kernelfarm.memory_file import memory_file
 from kernelfarm.model.result import Status, TaskFailedError
-from kernelfarm_device_server.memory_file import memory_file
 
 # What a C or C++ program is linked with by default.
 _STANDARD_LIBRARIES = ("libm.so.6", "libmvec.so.1", "libgcc_s.so.1", "libstdc++.so.6")

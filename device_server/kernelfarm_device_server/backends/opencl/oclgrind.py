@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
+from kernelfarm.memory_file import memory_file
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm_device_server.backends.interface import Bytes, Reading
 from kernelfarm_device_server.backends.opencl.session import OpenClBuffer, OpenClSession, OpenClStep
 from kernelfarm_device_server.exchange import GUARD_BYTES
-from kernelfarm_device_server.memory_file import memory_file
 
 _MOST_REPORTS = 5
 _PLACE = re.compile(r"At line (\d+) \(column \d+\) of (.+):")
