@@ -122,7 +122,8 @@ def test_a_replica_that_waits_for_its_blob_store_does_not_run_out_of_files(url, 
         open_files.append(psutil.Process().num_fds())
         raise ObjectsAwayError("it is down", refused=len(open_files) == 6)
 
-    waiting = replica.Replica(Postgres(url), Mock(open=fail), Entrance(Door("127.0.0.1:0"), tmp_path), reset_ca=False)
+    entrance = Entrance(Door("127.0.0.1:0"), tmp_path)
+    waiting = replica.Replica(Postgres(url), Mock(open=fail), entrance, {}, reset_ca=False)
     with pytest.raises(FarmError, match="it is down"):
         asyncio.run(waiting.run(Mock()))
     assert open_files[-1] <= open_files[0]

@@ -4,7 +4,7 @@ import pytest
 
 from kernelfarm.model.result import Lease, Status
 from kernelfarm.model.tasks import JobTask
-from kernelfarm_tracker.scheduler import events
+from kernelfarm_tracker.scheduler import events, views
 from kernelfarm_tracker.scheduler.tenure import MOST_AHEAD
 from tests.support.jobs import builder, job, offer, server
 from tests.support.simulation import Simulation
@@ -50,6 +50,11 @@ def test_they_are_topped_up_in_batches(farm):
         finish_first(farm)
         counts.append(len(farm.held()))
     assert counts == [5, 4, 6, 5]
+
+
+def test_those_sent_ahead_show_as_the_first_in_line(farm):
+    shown = [(each.job, each.stage, each.place) for each in views.pending(farm.scheduler, 12)]
+    assert shown == [("r1-2", "running", None), *((f"r1-{place + 2}", "queued", place) for place in range(1, 12))]
 
 
 def test_a_newcomer_is_still_next_and_those_taken_back_lose_neither_a_try_nor_their_order(farm):

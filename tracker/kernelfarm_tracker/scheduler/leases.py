@@ -113,6 +113,11 @@ class LeaseTable:
                 by_user.setdefault(party.jobs[0].owner.user, []).append(party)
             yield from in_turn(in_turn(party.jobs for party in own) for own in by_user.values())
 
+    def count_ahead(self, pool: Pool) -> int:
+        """Count the jobs that have been sent ahead to this pool's hardware, and not asked back."""
+        units = self.lines.by_pool[pool].units
+        return sum(len(tenure.leases) - 1 for tenure in self._crowded if not units.isdisjoint(tenure.units))
+
     def hold(self, state: JobState, worker: Worker, record: LeaseRecord) -> Tenure:
         """Leases on the same units must come in the order of their fences."""
         state.stage, state.lease = Stage.RUNNING, record

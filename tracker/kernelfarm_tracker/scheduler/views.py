@@ -25,11 +25,15 @@ class Places:
         self._by_pool: dict[Pool, dict[str, int]] = {}
 
     def of(self, state: JobState) -> int | None:
+        """A job that has been sent ahead stands in its own device's line, before all that have not."""
+        leases = self._scheduler.leases
+        if state.lease:
+            return list(leases.leases[state.lease.fence].tenure.leases).index(state.lease.fence) or None
         if state.stage != Stage.QUEUED:
             return None
         if (pool := Pool.wanted_by(state)) not in self._by_pool:
-            line = itertools.islice(self._scheduler.leases.in_line(pool), self._furthest)
-            self._by_pool[pool] = {each.id: place for place, each in enumerate(line, 1)}
+            line = itertools.islice(leases.in_line(pool), self._furthest)
+            self._by_pool[pool] = {each.id: place for place, each in enumerate(line, leases.count_ahead(pool) + 1)}
         return self._by_pool[pool].get(state.id)
 
 
