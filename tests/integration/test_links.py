@@ -11,7 +11,7 @@ import pytest
 import kernelfarm as kf
 from tests.support.cluster import Cluster
 from tests.support.kernels import QUICK, assert_passes, run_one, write_waiter
-from tests.support.processes import finish, kfarm_json, start_kfarm, wait_until
+from tests.support.processes import finish, freeze, kfarm_json, start_kfarm, wait_until
 from tests.support.proxy import Proxy
 
 HEAD_START = ["gone_silent", "kept_waiting", "interrupted"]
@@ -139,7 +139,7 @@ def gone_silent(tmp_path_factory):
         env = cluster.environment() | {"KFARM_TRACKER": proxy.url}
         with client_running("run", write_waiter(folder, folder / "gate"), "--samples=1", "--json", env=env) as client:
             wait_for_launch(cluster.connect())
-            client.send_signal(signal.SIGSTOP)  # the lid closes, and it wakes on another network
+            freeze(client)  # the lid closes, and it wakes on another network
             proxy.silence()
             cluster.servers_link.silence()
             client.send_signal(signal.SIGCONT)
@@ -157,7 +157,7 @@ def kept_waiting(tmp_path_factory):
     """A client of a tracker that is frozen."""
     with Cluster(tmp_path_factory.mktemp("frozen") / "cluster", secure=True) as cluster:
         tracker, env = cluster.tracker(), cluster.environment()
-        tracker.send_signal(signal.SIGSTOP)
+        freeze(tracker)
         with client_running("devices", env=env) as client:
             yield client
 

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -37,6 +38,12 @@ def kfarm_json(*arguments, exits=0, **options):
     done = kfarm(*arguments, "--json", **options)
     assert done.returncode == exits, done.stdout + done.stderr
     return json.loads(done.stdout)
+
+
+def freeze(process):
+    """Return once every thread has stopped. Some may run on for a while after the signal is sent."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)
 
 
 def is_alive(process):
