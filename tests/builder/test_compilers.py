@@ -69,7 +69,8 @@ class TestC:
     def test_warnings_are_kept(self, farm):
         result = run_one(farm, single("k.c", "#warning mind\nvoid k(int *out) { *out = 1; }", answer(1)))
         assert_passes(result)
-        assert result.build.log.startswith("k.c:1:2: warning")
+        # A note comes first where the CPU is newer than the compiler.
+        assert any(line.startswith("k.c:1:2: warning") for line in result.build.log.splitlines())
 
     def test_a_header_that_a_flag_forces_travels(self, farm):
         source, files = "void k(int *out) { *out = ONE; }", {"one.h": "#define ONE 1"}

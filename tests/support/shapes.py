@@ -52,7 +52,7 @@ def _draw(name, rng):
 def assert_all_pass(results):
     assert results
     failed = [(r.name, r.sizes, r.defines, r.status, r.message) for r in results if not (r.ok and r.checked)]
-    assert not failed
+    assert not failed, failed
 
 
 def run_each(farm, cases, **options):
