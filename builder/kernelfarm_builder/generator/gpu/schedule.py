@@ -110,6 +110,9 @@ class GpuSchedule(Schedule):
 
     def select(self, selection: Selection) -> None:
         select_by_merging(self.code, selection, self._thread, self.threads)
+        if self.target.kind == "opencl":
+            # Without it, PoCL 3.1 with AVX-512 sends every thread into the last loop if thread 0 enters it.
+            self.code.barrier()
 
     def once(self) -> contextlib.AbstractContextManager[None]:
         return self.code.when(self._thread.equals(0))
