@@ -60,6 +60,11 @@ def gpu(_gpu):
     return _gpu
 
 
+def calls_of_the_last_measurement(gpu):
+    """On a busy host, a slow launch can have the job loaded and measured again, step by step."""
+    return " ".join(call for _, call in gpu.calls() if call != "allocate").rpartition("load function")[2]
+
+
 def test_the_device_is_described_as_its_driver_does(gpu):
     (device,) = gpu.farm.devices()
     target = Target.parse(device.target)
@@ -89,8 +94,7 @@ def test_jobs_pass_with_a_cold_cache_and_free_all_that_they_take(gpu):
 
 def test_a_sample_is_restored_flushed_and_queued_behind_the_blocker(gpu):
     assert_passes(run_one(gpu.farm, saxpy(), samples=3, warmup=0))
-    # On a busy host, a slow launch can have the job loaded and measured again, step by step.
-    calls = " ".join(call for _, call in gpu.calls() if call != "allocate").rpartition("load function")[2]
+    calls = calls_of_the_last_measurement(gpu)
     assert calls.count("copy clear synchronize launch block record launch record synchronize") == 3
     assert calls.index("record launch record") < calls.index("block")
 
@@ -99,7 +103,7 @@ def test_a_stalled_queue_falls_back_to_no_blocker(gpu):
     gpu.set(stall=1)
     result = run_one(gpu.farm, saxpy())
     assert_passes(result)
-    assert [call for _, call in gpu.calls()].count("block") == 1
+    assert calls_of_the_last_measurement(gpu).count("block") == 1
     assert any("delay of launching" in warning for warning in result.warnings)
 
 
