@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kernelfarm_builder.binaries.names import source_name
-from tests.support.kernels import answer, elementwise, single
+from tests.support.kernels import answer, assert_invalid, elementwise, single
 
 CUDA, ROCM = "cuda -arch=sm_80", "rocm -mcpu=gfx90a:xnack-"
 NVPTX_IR = """target triple = "nvptx64-nvidia-cuda"
@@ -71,7 +71,7 @@ def test_an_error_has_the_users_file_and_line(farm, target):
 )
 def test_arguments_are_checked_against_the_binary(farm, target, args, says):
     (result,) = farm.build(elementwise(launch={"args": args}), target)
-    assert (result.status, says in result.message) == ("invalid", True), result.message
+    assert_invalid(result, says)
 
 
 def test_resources_and_their_limits(farm, target):
@@ -81,7 +81,7 @@ def test_resources_and_their_limits(farm, target):
     used = fits.build.resources
     assert (used.shared_bytes, used.registers > 0, used.spilled_bytes, fits.build.log) == (1032, True, 0, "")
     too_much = build(farm, target, source, defines={"WORDS": 2_000_000})
-    assert (too_much.status, "8000000 bytes of static shared" in too_much.message) == ("invalid", True)
+    assert_invalid(too_much, "8000000 bytes of static shared")
     assert "bounds allow 128" in build(farm, target, source, defines={"WORDS": 256}, launch={"block": 256}).message
 
 

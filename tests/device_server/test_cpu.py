@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import kernelfarm as kf
-from tests.support.kernels import QUICK, VECTOR, answer, assert_passes, elementwise, run_one, single
+from tests.support.kernels import QUICK, VECTOR, answer, assert_invalid, assert_passes, elementwise, run_one, single
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.needs("cc")
@@ -167,7 +167,7 @@ def test_what_would_go_in_a_vector_register_is_refused(farm):
         void bare(int *out, V v) {} void wrapped(int *out, struct S s) {}"""
     args = answer(0) | {"v": {"dtype": "float4", "value": [0] * 4}}
     for result in farm.run([single("k.c", source, args, entry=entry) for entry in ("bare", "wrapped")], **QUICK):
-        assert (result.status, "by pointer" in result.message) == ("invalid", True)
+        assert_invalid(result, "by pointer")
 
 
 def test_buffers_of_structs_are_compared_by_member_and_not_by_padding(farm):

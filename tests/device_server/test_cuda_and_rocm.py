@@ -11,7 +11,7 @@ from kernelfarm import Target
 from tests.support import drivers
 from tests.support.cluster import Cluster
 from tests.support.drivers import SOURCE, saxpy
-from tests.support.kernels import QUICK, answer, assert_passes, run_one, single
+from tests.support.kernels import QUICK, answer, assert_invalid, assert_passes, run_one, single
 from tests.support.processes import kfarm, wait_until
 
 BINDINGS = {"cuda-bindings": ["nvrtc"], "pycuda": ["nvrtc", "pycuda"], "hip-python": ["hiprtc", "hip headers"]}
@@ -119,7 +119,7 @@ def test_dynamic_shared_memory_above_48_kib(gpu):
     ]
     fits, too_much = gpu.farm.run(benches, **QUICK)
     assert_passes(fits)
-    assert (too_much.status, "300000 bytes of shared memory" in too_much.message) == ("invalid", True)
+    assert_invalid(too_much, "300000 bytes of shared memory")
 
 
 @pytest.mark.parametrize(

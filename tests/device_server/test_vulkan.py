@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from kernelfarm import Target
-from tests.support.kernels import QUICK, answer, assert_passes, run_one, single
+from tests.support.kernels import QUICK, answer, assert_invalid, assert_passes, run_one, single
 
 pytestmark = pytest.mark.needs("vulkan")
 
@@ -55,7 +55,7 @@ def test_specialisation_constants_follow_the_sizes_without_a_rebuild(farm):
 )
 def test_a_bad_specialisation_is_invalid(farm, spec, says):
     result = run_one(farm, specialised(spec, sizes={"rows": 1}))
-    assert (result.status, says in result.message) == ("invalid", True), result.message
+    assert_invalid(result, says)
 
 
 def test_uniforms_sets_aliases_and_padded_push_constants(farm):
@@ -104,7 +104,7 @@ def test_uniforms_sets_aliases_and_padded_push_constants(farm):
 )
 def test_what_a_bare_target_lacks_is_invalid(farm, declarations, body, extra, says):
     (result,) = farm.build(shader(declarations, body, answer(1) | extra), "vulkan")
-    assert (result.status, says in result.message) == ("invalid", True), result.message
+    assert_invalid(result, says)
 
 
 def test_the_warp_size_is_the_one_that_shaders_get(farm):

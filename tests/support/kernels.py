@@ -94,6 +94,10 @@ def assert_passes(result):
     assert (result.status, result.message, result.checked) == ("ok", "", True), f"{result.status}: {result.message}"
 
 
+def assert_invalid(result, says):
+    assert (result.status, says in result.message) == ("invalid", True), result.message
+
+
 # y = 2x, after sleeping for US. A sleep is far steadier than work on a busy machine.
 SLEEPER_C = """#include <unistd.h>
 void k(float *y, const float *x, int n) { usleep(US); for (int i = 0; i < n; i++) y[i] = FACTOR * x[i]; }

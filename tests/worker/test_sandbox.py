@@ -11,7 +11,7 @@ import pytest
 from kernelfarm.worker.sandbox import landlock, paths
 from kernelfarm.worker.sandbox.policy import Policy
 from tests.support.cluster import Cluster
-from tests.support.kernels import answer, assert_passes, elementwise, run_one, single
+from tests.support.kernels import answer, assert_invalid, assert_passes, elementwise, run_one, single
 from tests.support.processes import kfarm, wait_until
 
 pytestmark = pytest.mark.needs("sandbox", "cc")
@@ -130,7 +130,7 @@ def test_a_compiler_cannot_have_its_worker_upload_a_file(confined):
 def test_a_reference_is_confined_too_and_has_a_folder_of_its_own(confined):
     for code in (f"len(open({str(confined.secret)!r}).read())", "__import__('socket').socket()"):
         result = python(confined, code)
-        assert (result.status, "PermissionError" in result.message) == ("invalid", True)
+        assert_invalid(result, "PermissionError")
     assert_passes(python(confined, "__import__('tempfile').TemporaryFile().write(b'1')"))
 
 
@@ -175,7 +175,7 @@ def test_memory_that_processes_share_counts_once(confined):
 
 def test_one_huge_allocation_fails_at_once(confined):
     result = python(confined, "np.ones(1 << 31, np.uint8)[0]")
-    assert (result.status, "MemoryError" in result.message) == ("invalid", True)
+    assert_invalid(result, "MemoryError")
 
 
 def test_on_an_older_landlock_a_readable_file_still_cannot_be_emptied_nor_a_signal_sent(tmp_path):
