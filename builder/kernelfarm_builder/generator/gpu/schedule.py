@@ -112,6 +112,7 @@ class GpuSchedule(Schedule):
         select_by_merging(self.code, selection, self._thread, self.threads)
         if self.target.kind == "opencl":
             # Without it, PoCL 3.1 with AVX-512 sends every thread into the last loop if thread 0 enters it.
+            # It can't close every kernel: after a tiled product, it makes PoCL's compiler abort.
             self.code.barrier()
 
     def once(self) -> contextlib.AbstractContextManager[None]:
