@@ -96,6 +96,8 @@ class Execution:
         self.reserve_s = 0.0
         # Set while a comparison takes replicates, whatever steps those are made of.
         self.phase: Phase | None = None
+        # Whether the other side of a comparison launches from host code.
+        self.is_against_host_code = False
         self._runner: Child | None = None
         self._is_opening = False
         self._printed, self._binaries = "", dict[str, bytes]()
@@ -147,8 +149,8 @@ class Execution:
 
     async def load(self) -> tuple[str, ...]:
         """Load the one task, and return the host's libraries. If a used runner dies at this, a new one is tried."""
-        step, was_used = load_step(self.tasks[0], self.binaries(self.tasks[0])), bool((await self.runner()).uses)
-        is_checker_sound = self.checker.sound
+        step = load_step(self.tasks[0], self.binaries(self.tasks[0]), is_against_host_code=self.is_against_host_code)
+        was_used, is_checker_sound = bool((await self.runner()).uses), self.checker.sound
         if failure := (answered := await self.call(Role.RUNNER, [[step]])).failure:
             if not retries.may_be_an_earlier_jobs(failure, was_used):
                 raise failure

@@ -97,11 +97,14 @@ def _paddings(task: JobTask) -> dict[str, Padding] | None:
     return {name: own.pop() for name, own in said.items() if len(own) == 1 and Padding() not in own}
 
 
-def load_step(task: JobTask, binaries: dict[str, bytes], bounds: tuple[int, ...] = ()) -> Load:
-    job = task.job
+def load_step(
+    task: JobTask, binaries: dict[str, bytes], bounds: tuple[int, ...] = (), *, is_against_host_code: bool = False
+) -> Load:
+    job, program = task.job, task.job.programs[0]
     bare = tuple(_bare.get((each,), None, functools.partial(_without_recipes, each)) for each in job.arguments)
     initialised = tuple(each.name for each in job.arguments if each.is_buffer and each.is_initialised)
-    return Load(bare, initialised, job.programs[0].launches, task.entries, binaries, job.policy.cache, bounds)
+    whole_calls = is_against_host_code or program.calls_host_code
+    return Load(bare, initialised, program.launches, task.entries, binaries, job.policy.cache, bounds, whole_calls)
 
 
 def _without_recipes(argument: Argument) -> Argument:

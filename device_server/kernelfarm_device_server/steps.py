@@ -87,6 +87,7 @@ class Load(Step):
     binaries: dict[str, bytes]
     cache: CacheMode | None = None
     bounds: tuple[int, ...] = ()
+    times_whole_calls: bool = False
 
 
 @dataclass(frozen=True, slots=True)

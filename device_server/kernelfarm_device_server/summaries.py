@@ -20,8 +20,9 @@ def seconds_of(parts: Sequence[Samples], timer: Timer) -> list[float]:
 
 
 def common_timer(parts: Sequence[Samples]) -> Timer:
-    """Once a device's timer has broken, all the samples that are set against each other are by the host's clock."""
-    return Timer.HOST if any(part.timer == Timer.HOST for part in parts) else Timer.DEVICE
+    """Samples that are set against each other are by the host's clock if their timers differ, as when one breaks."""
+    timers = {part.timer for part in parts}
+    return timers.pop() if len(timers) == 1 else Timer.HOST
 
 
 def ratio_of(a: Sequence[Samples], b: Sequence[Samples], *, are_paired: bool) -> float:

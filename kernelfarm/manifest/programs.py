@@ -10,7 +10,7 @@ from kernelfarm.manifest.schema import Manifest
 from kernelfarm.manifest.sources import find_sources
 from kernelfarm.manifest.sweep import Point
 from kernelfarm.manifest.values import define
-from kernelfarm.model import tensors
+from kernelfarm.model import languages, tensors
 from kernelfarm.model.backends import REGISTRY
 from kernelfarm.model.dtypes import round_up
 from kernelfarm.model.expressions import Expression, evaluate, evaluate_count
@@ -68,7 +68,8 @@ class ProgramMaker:
         entry = keys.entry or REGISTRY[backend].default_entry
         if entry is None:
             raise KeyedError(f"launch[{index}].entry", "it is missing. Add the name of the kernel's function.")
-        if self._sources[backend][index].language == "tvm":
+        sources = self._sources[backend][index]
+        if sources.language in languages.FROM_TVM:
             if keys.parallel is not None:
                 raise KeyedError(spec.key(index, backend, "parallel"), "TVM's code starts its own tasks. Remove it.")
             described = self._describe_tensors(args, values)
@@ -80,6 +81,12 @@ class ProgramMaker:
             # parallel = 0 runs one task, as an empty grid runs one block.
             tasks = 1 if tasks == 0 else tasks
             return Launch(source, entry, args, parallel=tasks, libs=libraries.of_host, own_libs=libraries.shared)
+
+        if sources.has_host_entries and not sources.has_device_kernel(entry, values):
+            for name in (each for each in REGISTRY[backend].launch_keys if getattr(keys, each)):
+                problem = "a host function sets that itself. Remove it, or give a kernel its threads and block."
+                raise KeyedError(spec.key(index, backend, name), problem)
+            return Launch(source, entry, args, libs=libraries.of_host, own_libs=libraries.shared)
 
         extents = keys.grid or keys.threads
         if not (extents and keys.block):

@@ -12,11 +12,11 @@ from kernelfarm.manifest.files import Files
 from kernelfarm.manifest.problems import KeyedError, at_key
 from kernelfarm.manifest.schema import LaunchKeys, LaunchSpec
 from kernelfarm.manifest.text import decode
-from kernelfarm.model import languages
+from kernelfarm.model import languages, tvm_archive
 from kernelfarm.model.backends import REGISTRY
 from kernelfarm.model.flags import Flags
 from kernelfarm.model.job import DefineValue, File, Source, macro_text
-from kernelfarm.model.preprocessor import IncludeGraph, Macro, named_headers
+from kernelfarm.model.preprocessor import IncludeGraph, Macro, named_headers, without_comments
 
 _TRIPLE = re.compile(rb'^\s*target\s+triple\s*=\s*"(\w*)', re.MULTILINE)
 _LINKED_BY_BUILDER = (".a", ".o")
@@ -40,7 +40,7 @@ class LaunchSources:
 
     def __init__(self, files: Files, keys: LaunchKeys, source: Source, libraries: Libraries) -> None:
         self._files, self._flags, self._source, self.libraries = files, Flags.parse(keys.flags), source, libraries
-        self.language = source.language
+        self.language, self.has_host_entries = source.language, source.has_host_entries
         self._with_headers = functools.cache(self._find_headers)
 
     def source(self, defines: Mapping[str, DefineValue]) -> Source:
@@ -49,6 +49,12 @@ class LaunchSources:
         source, depends_on_macros = self._with_headers(())
         macros = tuple(Macro(name, None, macro_text(value)) for name, value in defines.items())
         return self._with_headers(macros)[0] if depends_on_macros or named_headers(macros) else source
+
+    def has_device_kernel(self, entry: str, defines: Mapping[str, DefineValue]) -> bool:
+        """Whether the text declares a __global__ function of that name. The builder finds one that a macro hides."""
+        name = re.escape(entry.partition("<")[0].rpartition(":")[2].strip())
+        texts = (without_comments(self._files.read(file)) for file in self.source(defines).files)
+        return any(re.search(rf"\b__global__\b[^;{{}}]*?\b{name}\s*[(<]", text) for text in texts)
 
     def _find_headers(self, defines: tuple[Macro, ...]) -> tuple[Source, bool]:
         """Also return whether the headers depend on defines. The compiler reports any that are missing."""
@@ -100,12 +106,21 @@ def find_sources(files: Files, spec: LaunchSpec, index: int) -> dict[str, Launch
         if not units:
             continue
         language = "c++" if any(unit.language == "c++" for unit in units) else units[0].language
-        with at_key(key("libs")):
-            libraries = Libraries() if REGISTRY[backend].has_grid else _find_libraries(files, keys.libs, language)
         compiler = keys.compiler if languages.LANGUAGE_OF_COMPILER.get(keys.compiler or "") == language else None
+        host_compiler = REGISTRY[backend].host_compiler
+        has_geometry = keys.threads or keys.grid or keys.block
+        is_launcher = languages.LANGUAGE_OF_COMPILER.get(host_compiler) == language and not has_geometry
+        if is_launcher and compiler not in (None, host_compiler):
+            problem = f"with no threads or block the entry is a host function, which only {host_compiler} builds."
+            raise KeyedError(key("compiler"), problem)
+        with at_key(key("libs")):
+            is_call = is_launcher or language in languages.FROM_TVM or not REGISTRY[backend].has_grid
+            libraries = _find_libraries(files, keys.libs, language) if is_call else Libraries()
         listed = tuple(unit.file for unit in units)
         linked = tuple(file.path for file in listed[1:])
         source = Source(language, listed, keys.flags, folders, linked=linked, compiler=compiler or "")
+        if is_launcher:
+            source = dataclasses.replace(source, compiler=host_compiler, has_host_entries=True)
         found[backend] = LaunchSources(files, keys, source, libraries)
     if not found:
         raise KeyedError(f"launch[{index}].source", 'it is missing. Add one, such as source = "kernel.c".')
@@ -164,7 +179,7 @@ def _describe(files: Files, path: str) -> Unit:
     file = files.get(path) if language in languages.BINARY else files.get_text(path)
     if language == "llvm" and (triple := _TRIPLE.search(files.read(file))):
         language = languages.LANGUAGE_OF_ARCHITECTURE.get(decode(triple[1]), language)
-    return Unit(file, language)
+    return Unit(file, tvm_archive.language_of(files.read(file)) if language == "tvm" else language)
 
 
 def _find_libraries(files: Files, names: Sequence[str], language: str) -> Libraries:

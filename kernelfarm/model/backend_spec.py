@@ -18,6 +18,8 @@ class Trait(Flag):
     LINKABLE = auto()
     # The compiler emits templates and static functions only on demand, so a build must know its entries.
     EMITTED_ON_DEMAND = auto()
+    # It is what TVM has exported. Its entries are called on the host, with tensors.
+    FROM_TVM = auto()
 
 
 class Language(NamedTuple):
@@ -69,6 +71,10 @@ class BackendSpec:
     visible_devices: str = ""
     # Without a grid, a launch is a call on the host, which takes `parallel` and `libs`.
     has_grid: bool = True
+    # The one of `compilers` that builds host code too. A launch with no grid is then a call to a host function.
+    host_compiler: str = ""
+    # Whose arrays a Python launch gets, unless it uses torch. Empty if the back end runs no Python.
+    python_arrays: str = ""
     # Which of shared_bytes, spec, cooperative and cluster reach it.
     launch_keys: tuple[str, ...] = ()
     # The entry of a launch that names none, or that names one that the binary lacks.

@@ -12,6 +12,7 @@ _TVM_FEATURES = "float32 int32 storage_buffer_storage_class push_descriptor dedi
 
 _LIKE_IR = Trait.LINKABLE | Trait.EMITTED_ON_DEMAND
 _LIKE_C = _LIKE_IR | Trait.PREPROCESSED
+_FROM_TVM = Trait.BINARY | Trait.FROM_TVM
 
 UPGRADE = "Upgrade kernelfarm on a builder."
 _GET_CC = "Install a C compiler, such as Debian's gcc or gcc-aarch64-linux-gnu, on a builder, and check its $CC."
@@ -30,7 +31,7 @@ _CPU = BackendSpec(
         Language("c", ".c", ".system_c", _GET_CC, _LIKE_C),
         Language("c++", ".cpp .cc .cxx .C .h .hh .hpp", ".system_c", _GET_CXX, _LIKE_C),
         Language("llvm", ".ll", ".llvm_ir", "", _LIKE_IR),
-        Language("tvm", ".tar", ".tvm_artifact", UPGRADE, Trait.BINARY),
+        Language("tvm", ".tar", ".tvm_artifact", UPGRADE, _FROM_TVM),
     ),
     generated_in="llvm",
     device_module=".cpu",
@@ -40,6 +41,7 @@ _CPU = BackendSpec(
     attributes={"mtriple": "x86_64-unknown-linux-gnu", "mcpu": str, "mattr": tuple, "num-cores": int},
     sandbox=SandboxNeeds(variables="CC CXX", programs="CC=cc CXX=c++"),
     has_grid=False,
+    python_arrays="numpy",
     takes_null_pointers=True,
     parameter_remedy="A compiler's vector type has to be passed by pointer, or as a struct of plain numbers.",
 )
@@ -116,8 +118,11 @@ _CUDA = BackendSpec(
         Language("ptx", ".ptx", ".cuda", _GET_NVRTC),
         Language("cubin", ".cubin", ".cuda", _GET_NVRTC, Trait.BINARY),
         Language("llvm-nvptx", "", ".cuda", _GET_NVRTC, _LIKE_IR, architecture="nvptx64"),
+        Language("tvm-cuda", "", ".tvm_artifact", UPGRADE, _FROM_TVM),
     ),
     compilers={"nvrtc": ("cuda", _GET_NVRTC), "nvcc": ("cuda", _GET_NVCC)},
+    host_compiler="nvcc",
+    python_arrays="cupy",
     generated_in="llvm-nvptx",
     device_module=".cuda",
     remedy="Install the 'cuda' extra and NVIDIA's driver.",
@@ -152,8 +157,11 @@ _ROCM = BackendSpec(
         Language("hip", ".hip", ".rocm", _GET_HIPRTC, _LIKE_C),
         Language("hsaco", ".hsaco", ".rocm", "Install the 'rocm' extra on a builder.", Trait.BINARY),
         Language("llvm-amdgpu", "", ".rocm", _GET_LLD, _LIKE_IR, architecture="amdgcn"),
+        Language("tvm-rocm", "", ".tvm_artifact", UPGRADE, _FROM_TVM),
     ),
     compilers={"hiprtc": ("hip", _GET_HIPRTC), "clang": ("hip", _GET_CLANG)},
+    host_compiler="clang",
+    python_arrays="cupy",
     generated_in="llvm-amdgpu",
     device_module=".rocm",
     remedy="Install ROCm and the 'rocm' extra, and set ROCM_PATH. Before hip-python 10, set LD_LIBRARY_PATH too.",

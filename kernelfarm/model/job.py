@@ -8,7 +8,7 @@ from enum import StrEnum, auto
 from typing import TypeAlias
 
 from kernelfarm.model.dtypes import DataType
-from kernelfarm.model.languages import GENERATED
+from kernelfarm.model.languages import GENERATED, PYTHON
 from kernelfarm.model.sequential_test import DEFAULT_ALPHA, DEFAULT_MARGIN
 
 DefineValue: TypeAlias = int | float | str | bool
@@ -59,10 +59,20 @@ class Recipe:
     text: str = ""
     file: File | None = None
     later_draws: tuple[File, ...] = ()
+    arrays: str = ""
+    modules: tuple[File, ...] = ()
 
     @property
     def files(self) -> tuple[File, ...]:
-        return (self.file, *self.later_draws) if self.file else ()
+        return (self.file, *self.later_draws, *self.modules) if self.file else ()
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    inputs: Recipe
+    reference: Recipe
+    rtol: tuple[str, ...] = ()
+    atol: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +133,7 @@ class Source:
     kernel: str = ""
     linked: tuple[str, ...] = ()
     compiler: str = ""
+    has_host_entries: bool = False
 
     @property
     def path(self) -> str:
@@ -150,6 +161,8 @@ class Launch:
     own_libs: tuple[File, ...] = ()
     cooperative: bool = False
     cluster: tuple[int, ...] = ()
+    arrays: str = ""
+    returns: tuple[str, ...] = ()
 
     @property
     def launched_grid(self) -> tuple[int, ...]:
@@ -158,10 +171,38 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
+class Requirements:
+    imports: tuple[str, ...] = ()
+    dependencies: tuple[str, ...] = ()
+    python: str = ""
+
+    @property
+    def top_level_imports(self) -> list[str]:
+        return list(dict.fromkeys(name.partition(".")[0] for name in self.imports))
+
+    def __or__(self, other: "Requirements") -> "Requirements":
+        return Requirements(
+            tuple(sorted({*self.imports, *other.imports})),
+            tuple(dict.fromkeys((*self.dependencies, *other.dependencies))),
+            ",".join(dict.fromkeys(filter(None, (self.python, other.python)))),
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Program:
     backend: str
     sources: tuple[Source, ...]
     launches: tuple[Launch, ...]
+    requirements: Requirements | None = None
+
+    @property
+    def is_python(self) -> bool:
+        return any(source.language == PYTHON for source in self.sources)
+
+    @property
+    def calls_host_code(self) -> bool:
+        """Whether a launch is a call on the host. On a GPU, such a call starts what it likes, on any stream."""
+        return not self.is_generated and any(not launch.grid for launch in self.launches)
 
     @property
     def is_generated(self) -> bool:
@@ -179,6 +220,7 @@ class Policy:
     save: bool = False
     rotate: int | None = None
     sketch: bool = False
+    interpret: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,6 +307,7 @@ class Placement:
     build_only: bool = False
     target: str | None = None
     required: tuple[Model, ...] = ()
+    environment: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -288,6 +331,7 @@ class Job:
     margin_s: float | None = None
     ungated: bool = False
     varied: tuple[str, ...] = ()
+    problem: Problem | None = None
 
     @property
     def sides(self) -> tuple["Job", ...]:
@@ -309,7 +353,7 @@ class Job:
 
     @property
     def is_checked(self) -> bool:
-        return bool(self.check) or any(buffer.expect for buffer in self.buffers)
+        return bool(self.check or self.problem) or any(buffer.expect for buffer in self.buffers)
 
     @property
     def outputs_without_expect(self) -> list[Argument]:
@@ -318,11 +362,13 @@ class Job:
     @property
     def work(self) -> object:
         """What is built, launched and checked. Jobs with the same work take the same time."""
-        return self.sizes, repr(self.defines), self.arguments, self.check, self.programs
+        return self.sizes, repr(self.defines), self.arguments, self.check, self.problem, self.programs
 
     @property
     def recipes(self) -> list[Recipe]:
-        return [*(recipe for argument in self.arguments for recipe in argument.recipes), *filter(None, [self.check])]
+        of_arguments = [recipe for argument in self.arguments for recipe in argument.recipes]
+        of_problem = (self.problem.inputs, self.problem.reference) if self.problem else ()
+        return [*of_arguments, *filter(None, [self.check]), *of_problem]
 
     def is_untyped(self, argument: Argument) -> bool:
         """Whether it is a size, a define or arithmetic, which takes the type of its parameter."""

@@ -18,7 +18,11 @@ LANGUAGE_OF_COMPILER = {name: language for name, (language, _) in _COMPILERS.ite
 # A source that is only the name of a built-in kernel, and the language that the builder writes it in.
 GENERATED = "generated"
 WRITTEN_IN = {spec.name: spec.generated_in for spec in REGISTRY.values() if spec.generated_in}
+# It runs on every back end that has `python_arrays`, in an environment that a worker offers.
+PYTHON, PYTHON_SUFFIX = "python", ".py"
+PYTHON_BACKENDS = tuple(spec.name for spec in REGISTRY.values() if spec.python_arrays)
 
+FROM_TVM = {each.name for each in LANGUAGES if Trait.FROM_TVM in each.traits}
 BINARY = {each.name for each in LANGUAGES if Trait.BINARY in each.traits}
 PREPROCESSED = {each.name for each in LANGUAGES if Trait.PREPROCESSED in each.traits}
 EMITTED_ON_DEMAND = {each.name for each in LANGUAGES if Trait.EMITTED_ON_DEMAND in each.traits}

@@ -24,6 +24,16 @@ class Pending:
 
 
 @dataclass(frozen=True, slots=True)
+class EnvironmentSummary:
+    name: str
+    python: str
+    packages: dict[str, str]
+
+    def __str__(self) -> str:
+        return ", ".join([f"Python {self.python}", *(f"{name} {version}" for name, version in self.packages.items())])
+
+
+@dataclass(frozen=True, slots=True)
 class WorkerStatus:
     name: str
     role: str
@@ -35,6 +45,7 @@ class WorkerStatus:
     sandbox: str = ""
     draining: bool = False
     withdrawn: str | None = None
+    environments: tuple[EnvironmentSummary, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

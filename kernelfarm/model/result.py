@@ -69,6 +69,7 @@ class TaskFailedError(Exception):
 class Timer(StrEnum):
     DEVICE = auto()
     HOST = auto()
+    CUPTI = auto()
 
 
 class StopReason(StrEnum):

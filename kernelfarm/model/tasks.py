@@ -37,6 +37,15 @@ class Toolchain:
 
 
 @dataclass(frozen=True, slots=True)
+class Environment:
+    name: str
+    python: str
+    packages: dict[str, str] = field(default_factory=dict)
+    modules: tuple[str, ...] = ()
+    torch_backend: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class WorkerInfo:
     instance: str = ""
     name: str = ""
@@ -49,6 +58,7 @@ class WorkerInfo:
     sandbox: str = ""
     draining: bool = False
     group: str = ""
+    environments: tuple[Environment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +68,7 @@ class BuildRequest:
     target: str
     machine: str
     entries: tuple[str, ...] = ()
+    job: Job | None = None
 
     def key(self) -> str:
         """With the compiler's identity, this names an entry of the build cache."""
@@ -75,6 +86,8 @@ class BuildRequest:
             self.target,
             self.machine,
             source.kernel,
+            source.has_host_entries,
+            self.job and repr(self.job),
         ]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 

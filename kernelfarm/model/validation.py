@@ -9,7 +9,7 @@ from kernelfarm.model.draws import validate_range
 from kernelfarm.model.dtypes import FORMATS, DataType
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.job import Argument, Job, Pairing, Placement, Policy, Program, RecipeKind, Role, Source
-from kernelfarm.model.languages import BACKEND_OF_LANGUAGE, GENERATED, LANGUAGE_OF_COMPILER
+from kernelfarm.model.languages import BACKEND_OF_LANGUAGE, FROM_TVM, GENERATED, LANGUAGE_OF_COMPILER, PYTHON
 from kernelfarm.model.overview import Context
 from kernelfarm.model.selector import Selector
 from kernelfarm.model.target import Target
@@ -159,18 +159,21 @@ def _validate_program(program: Program, arguments: set[str]) -> None:
             named = source == Source(GENERATED, (), kernel=source.kernel) and IDENTIFIER.fullmatch(source.kernel)
             _require(bool(named), "if one source is generated, each must be just the name of a kernel.")
             continue
-        _require(source.language in BACKEND_OF_LANGUAGE, f"there is no language '{source.language}'.")
+        is_language = source.language in BACKEND_OF_LANGUAGE or source.language == PYTHON
+        _require(is_language, f"there is no language '{source.language}'.")
         _require(bool(source.files) and not source.kernel, "a source needs a file, and names no kernel.")
         for folder in source.include_dirs:
             _validate_path(folder)
         _require({file.path for file in source.files}.issuperset(source.linked), "a source links a file that it lacks.")
         is_known = not source.compiler or LANGUAGE_OF_COMPILER.get(source.compiler) == source.language
         _require(is_known, f"there is no compiler '{source.compiler}' for {source.language}.")
-    axes = (1, 2, 3) if REGISTRY[program.backend].has_grid and not program.is_generated else (0,)
     for launch in program.launches:
         whose = f"the launch of '{launch.entry}'"
         _require(0 <= launch.source < len(program.sources), f"{whose} has no source.")
         _require(arguments.issuperset(launch.args), f"{whose} passes an unknown argument.")
+        source = program.sources[launch.source]
+        is_call = source.has_host_entries or source.language in (*FROM_TVM, PYTHON)
+        axes = (1, 2, 3) if REGISTRY[program.backend].has_grid and not (program.is_generated or is_call) else (0,)
         _require(
             len(launch.cluster) <= len(launch.grid) == len(launch.block) in axes,
             f"{whose} has the wrong number of axes.",

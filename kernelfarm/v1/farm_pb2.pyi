@@ -188,7 +188,7 @@ class FarmStatus(_message.Message):
     def __init__(self, version: _Optional[str] = ..., workers: _Optional[_Iterable[_Union[WorkerStatus, _Mapping]]] = ..., unfinished: _Optional[int] = ..., pending: _Optional[_Iterable[_Union[Pending, _Mapping]]] = ..., runs: _Optional[_Iterable[_Union[RunSummary, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., quotas: _Optional[_Iterable[_Union[_access_pb2.Quota, _Mapping]]] = ..., drained: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class WorkerStatus(_message.Message):
-    __slots__ = ("name", "role", "connected", "tasks", "compilers", "problems", "version", "sandbox", "draining", "withdrawn")
+    __slots__ = ("name", "role", "connected", "tasks", "compilers", "problems", "version", "sandbox", "draining", "withdrawn", "environments")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
@@ -199,6 +199,7 @@ class WorkerStatus(_message.Message):
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: str
     connected: bool
@@ -209,7 +210,18 @@ class WorkerStatus(_message.Message):
     sandbox: str
     draining: bool
     withdrawn: str
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., connected: bool = ..., tasks: _Optional[int] = ..., compilers: _Optional[_Iterable[str]] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., version: _Optional[str] = ..., sandbox: _Optional[str] = ..., draining: bool = ..., withdrawn: _Optional[str] = ...) -> None: ...
+    environments: _containers.RepeatedCompositeFieldContainer[EnvironmentSummary]
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., connected: bool = ..., tasks: _Optional[int] = ..., compilers: _Optional[_Iterable[str]] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., version: _Optional[str] = ..., sandbox: _Optional[str] = ..., draining: bool = ..., withdrawn: _Optional[str] = ..., environments: _Optional[_Iterable[_Union[EnvironmentSummary, _Mapping]]] = ...) -> None: ...
+
+class EnvironmentSummary(_message.Message):
+    __slots__ = ("name", "python", "packages")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    PACKAGES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    python: str
+    packages: _containers.RepeatedCompositeFieldContainer[_result_pb2.Label]
+    def __init__(self, name: _Optional[str] = ..., python: _Optional[str] = ..., packages: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ...) -> None: ...
 
 class RunSummary(_message.Message):
     __slots__ = ("run", "title", "submitted", "total", "finished", "failed", "user", "priority", "context", "url")

@@ -63,7 +63,7 @@ CACHE_MODE_COLD: CacheMode
 CACHE_MODE_WARM: CacheMode
 
 class Job(_message.Message):
-    __slots__ = ("name", "case", "sizes", "defines", "swept", "arguments", "programs", "policy", "placement", "flops", "bytes", "probe", "margin", "pairing", "check", "provenance", "margin_s", "ungated", "varied")
+    __slots__ = ("name", "case", "sizes", "defines", "swept", "arguments", "programs", "policy", "placement", "flops", "bytes", "probe", "margin", "pairing", "check", "provenance", "margin_s", "ungated", "varied", "problem")
     NAME_FIELD_NUMBER: _ClassVar[int]
     CASE_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +83,7 @@ class Job(_message.Message):
     MARGIN_S_FIELD_NUMBER: _ClassVar[int]
     UNGATED_FIELD_NUMBER: _ClassVar[int]
     VARIED_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
     name: str
     case: str
     sizes: _containers.RepeatedCompositeFieldContainer[Size]
@@ -102,7 +103,20 @@ class Job(_message.Message):
     margin_s: float
     ungated: bool
     varied: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., swept: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., probe: _Optional[_Union[Probe, str]] = ..., margin: _Optional[float] = ..., pairing: _Optional[_Union[Pairing, _Mapping]] = ..., check: _Optional[_Union[Recipe, _Mapping]] = ..., provenance: _Optional[_Union[Provenance, _Mapping]] = ..., margin_s: _Optional[float] = ..., ungated: bool = ..., varied: _Optional[_Iterable[str]] = ...) -> None: ...
+    problem: Problem
+    def __init__(self, name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., swept: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., probe: _Optional[_Union[Probe, str]] = ..., margin: _Optional[float] = ..., pairing: _Optional[_Union[Pairing, _Mapping]] = ..., check: _Optional[_Union[Recipe, _Mapping]] = ..., provenance: _Optional[_Union[Provenance, _Mapping]] = ..., margin_s: _Optional[float] = ..., ungated: bool = ..., varied: _Optional[_Iterable[str]] = ..., problem: _Optional[_Union[Problem, _Mapping]] = ...) -> None: ...
+
+class Problem(_message.Message):
+    __slots__ = ("inputs", "reference", "rtol", "atol")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    RTOL_FIELD_NUMBER: _ClassVar[int]
+    ATOL_FIELD_NUMBER: _ClassVar[int]
+    inputs: Recipe
+    reference: Recipe
+    rtol: _containers.RepeatedScalarFieldContainer[str]
+    atol: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, inputs: _Optional[_Union[Recipe, _Mapping]] = ..., reference: _Optional[_Union[Recipe, _Mapping]] = ..., rtol: _Optional[_Iterable[str]] = ..., atol: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Provenance(_message.Message):
     __slots__ = ("project", "path")
@@ -253,16 +267,20 @@ class Argument(_message.Message):
     def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., dtype: _Optional[_Union[DataType, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., value: _Optional[bytes] = ..., init: _Optional[_Union[Recipe, _Mapping]] = ..., expect: _Optional[_Union[Recipe, _Mapping]] = ..., rtol: _Optional[_Union[Recipe, _Mapping]] = ..., atol: _Optional[_Union[Recipe, _Mapping]] = ..., symbol: _Optional[str] = ..., range: _Optional[_Iterable[str]] = ..., mismatches: _Optional[float] = ..., exact: bool = ..., unordered_axis: _Optional[int] = ...) -> None: ...
 
 class Recipe(_message.Message):
-    __slots__ = ("kind", "text", "file", "later_draws")
+    __slots__ = ("kind", "text", "file", "later_draws", "arrays", "modules")
     KIND_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     LATER_DRAWS_FIELD_NUMBER: _ClassVar[int]
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    MODULES_FIELD_NUMBER: _ClassVar[int]
     kind: RecipeKind
     text: str
     file: File
     later_draws: _containers.RepeatedCompositeFieldContainer[File]
-    def __init__(self, kind: _Optional[_Union[RecipeKind, str]] = ..., text: _Optional[str] = ..., file: _Optional[_Union[File, _Mapping]] = ..., later_draws: _Optional[_Iterable[_Union[File, _Mapping]]] = ...) -> None: ...
+    arrays: str
+    modules: _containers.RepeatedCompositeFieldContainer[File]
+    def __init__(self, kind: _Optional[_Union[RecipeKind, str]] = ..., text: _Optional[str] = ..., file: _Optional[_Union[File, _Mapping]] = ..., later_draws: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., arrays: _Optional[str] = ..., modules: _Optional[_Iterable[_Union[File, _Mapping]]] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ("path", "digest")
@@ -273,17 +291,29 @@ class File(_message.Message):
     def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
 
 class Program(_message.Message):
-    __slots__ = ("backend", "sources", "launches")
+    __slots__ = ("backend", "sources", "launches", "requirements")
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     LAUNCHES_FIELD_NUMBER: _ClassVar[int]
+    REQUIREMENTS_FIELD_NUMBER: _ClassVar[int]
     backend: str
     sources: _containers.RepeatedCompositeFieldContainer[Source]
     launches: _containers.RepeatedCompositeFieldContainer[Launch]
-    def __init__(self, backend: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., launches: _Optional[_Iterable[_Union[Launch, _Mapping]]] = ...) -> None: ...
+    requirements: Requirements
+    def __init__(self, backend: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., launches: _Optional[_Iterable[_Union[Launch, _Mapping]]] = ..., requirements: _Optional[_Union[Requirements, _Mapping]] = ...) -> None: ...
+
+class Requirements(_message.Message):
+    __slots__ = ("imports", "dependencies", "python")
+    IMPORTS_FIELD_NUMBER: _ClassVar[int]
+    DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    imports: _containers.RepeatedScalarFieldContainer[str]
+    dependencies: _containers.RepeatedScalarFieldContainer[str]
+    python: str
+    def __init__(self, imports: _Optional[_Iterable[str]] = ..., dependencies: _Optional[_Iterable[str]] = ..., python: _Optional[str] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("language", "files", "flags", "include_dirs", "kernel", "linked", "compiler")
+    __slots__ = ("language", "files", "flags", "include_dirs", "kernel", "linked", "compiler", "has_host_entries")
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
@@ -291,6 +321,7 @@ class Source(_message.Message):
     KERNEL_FIELD_NUMBER: _ClassVar[int]
     LINKED_FIELD_NUMBER: _ClassVar[int]
     COMPILER_FIELD_NUMBER: _ClassVar[int]
+    HAS_HOST_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     language: str
     files: _containers.RepeatedCompositeFieldContainer[File]
     flags: _containers.RepeatedScalarFieldContainer[str]
@@ -298,10 +329,11 @@ class Source(_message.Message):
     kernel: str
     linked: _containers.RepeatedScalarFieldContainer[str]
     compiler: str
-    def __init__(self, language: _Optional[str] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., flags: _Optional[_Iterable[str]] = ..., include_dirs: _Optional[_Iterable[str]] = ..., kernel: _Optional[str] = ..., linked: _Optional[_Iterable[str]] = ..., compiler: _Optional[str] = ...) -> None: ...
+    has_host_entries: bool
+    def __init__(self, language: _Optional[str] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., flags: _Optional[_Iterable[str]] = ..., include_dirs: _Optional[_Iterable[str]] = ..., kernel: _Optional[str] = ..., linked: _Optional[_Iterable[str]] = ..., compiler: _Optional[str] = ..., has_host_entries: bool = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ("source", "entry", "args", "grid", "block", "shared_bytes", "spec", "parallel", "libs", "layer", "flops", "own_libs", "cooperative", "cluster")
+    __slots__ = ("source", "entry", "args", "grid", "block", "shared_bytes", "spec", "parallel", "libs", "layer", "flops", "own_libs", "cooperative", "cluster", "arrays", "returns")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     ARGS_FIELD_NUMBER: _ClassVar[int]
@@ -316,6 +348,8 @@ class Launch(_message.Message):
     OWN_LIBS_FIELD_NUMBER: _ClassVar[int]
     COOPERATIVE_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    RETURNS_FIELD_NUMBER: _ClassVar[int]
     source: int
     entry: str
     args: _containers.RepeatedScalarFieldContainer[str]
@@ -330,10 +364,12 @@ class Launch(_message.Message):
     own_libs: _containers.RepeatedCompositeFieldContainer[File]
     cooperative: bool
     cluster: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, source: _Optional[int] = ..., entry: _Optional[str] = ..., args: _Optional[_Iterable[str]] = ..., grid: _Optional[_Iterable[int]] = ..., block: _Optional[_Iterable[int]] = ..., shared_bytes: _Optional[int] = ..., spec: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., parallel: _Optional[int] = ..., libs: _Optional[_Iterable[str]] = ..., layer: _Optional[str] = ..., flops: _Optional[float] = ..., own_libs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., cooperative: bool = ..., cluster: _Optional[_Iterable[int]] = ...) -> None: ...
+    arrays: str
+    returns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, source: _Optional[int] = ..., entry: _Optional[str] = ..., args: _Optional[_Iterable[str]] = ..., grid: _Optional[_Iterable[int]] = ..., block: _Optional[_Iterable[int]] = ..., shared_bytes: _Optional[int] = ..., spec: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., parallel: _Optional[int] = ..., libs: _Optional[_Iterable[str]] = ..., layer: _Optional[str] = ..., flops: _Optional[float] = ..., own_libs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., cooperative: bool = ..., cluster: _Optional[_Iterable[int]] = ..., arrays: _Optional[str] = ..., returns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Policy(_message.Message):
-    __slots__ = ("samples", "warmup", "cache", "timeout_s", "build_timeout_s", "seed", "save", "rotate", "sketch")
+    __slots__ = ("samples", "warmup", "cache", "timeout_s", "build_timeout_s", "seed", "save", "rotate", "sketch", "interpret")
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     WARMUP_FIELD_NUMBER: _ClassVar[int]
     CACHE_FIELD_NUMBER: _ClassVar[int]
@@ -343,6 +379,7 @@ class Policy(_message.Message):
     SAVE_FIELD_NUMBER: _ClassVar[int]
     ROTATE_FIELD_NUMBER: _ClassVar[int]
     SKETCH_FIELD_NUMBER: _ClassVar[int]
+    INTERPRET_FIELD_NUMBER: _ClassVar[int]
     samples: int
     warmup: int
     cache: CacheMode
@@ -352,18 +389,21 @@ class Policy(_message.Message):
     save: bool
     rotate: int
     sketch: bool
-    def __init__(self, samples: _Optional[int] = ..., warmup: _Optional[int] = ..., cache: _Optional[_Union[CacheMode, str]] = ..., timeout_s: _Optional[float] = ..., build_timeout_s: _Optional[float] = ..., seed: _Optional[int] = ..., save: bool = ..., rotate: _Optional[int] = ..., sketch: bool = ...) -> None: ...
+    interpret: bool
+    def __init__(self, samples: _Optional[int] = ..., warmup: _Optional[int] = ..., cache: _Optional[_Union[CacheMode, str]] = ..., timeout_s: _Optional[float] = ..., build_timeout_s: _Optional[float] = ..., seed: _Optional[int] = ..., save: bool = ..., rotate: _Optional[int] = ..., sketch: bool = ..., interpret: bool = ...) -> None: ...
 
 class Placement(_message.Message):
-    __slots__ = ("selector", "wait_for_device_s", "build_only", "target", "required")
+    __slots__ = ("selector", "wait_for_device_s", "build_only", "target", "required", "environment")
     SELECTOR_FIELD_NUMBER: _ClassVar[int]
     WAIT_FOR_DEVICE_S_FIELD_NUMBER: _ClassVar[int]
     BUILD_ONLY_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
     selector: str
     wait_for_device_s: float
     build_only: bool
     target: str
     required: _containers.RepeatedCompositeFieldContainer[Model]
-    def __init__(self, selector: _Optional[str] = ..., wait_for_device_s: _Optional[float] = ..., build_only: bool = ..., target: _Optional[str] = ..., required: _Optional[_Iterable[_Union[Model, _Mapping]]] = ...) -> None: ...
+    environment: str
+    def __init__(self, selector: _Optional[str] = ..., wait_for_device_s: _Optional[float] = ..., build_only: bool = ..., target: _Optional[str] = ..., required: _Optional[_Iterable[_Union[Model, _Mapping]]] = ..., environment: _Optional[str] = ...) -> None: ...

@@ -97,6 +97,7 @@ class Timer(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     TIMER_UNSPECIFIED: _ClassVar[Timer]
     TIMER_DEVICE: _ClassVar[Timer]
     TIMER_HOST: _ClassVar[Timer]
+    TIMER_CUPTI: _ClassVar[Timer]
 
 class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -170,6 +171,7 @@ DEVICE_STATE_DRAINING: DeviceState
 TIMER_UNSPECIFIED: Timer
 TIMER_DEVICE: Timer
 TIMER_HOST: Timer
+TIMER_CUPTI: Timer
 STOP_REASON_UNSPECIFIED: StopReason
 STOP_REASON_CONVERGED: StopReason
 STOP_REASON_BUDGET: StopReason

@@ -53,7 +53,7 @@ class Hello(_message.Message):
     def __init__(self, worker: _Optional[_Union[WorkerInfo, _Mapping]] = ..., held: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class WorkerInfo(_message.Message):
-    __slots__ = ("instance", "name", "role", "offers", "toolchains", "build_slots", "problems", "version", "sandbox", "draining", "group")
+    __slots__ = ("instance", "name", "role", "offers", "toolchains", "build_slots", "problems", "version", "sandbox", "draining", "group", "environments")
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +65,7 @@ class WorkerInfo(_message.Message):
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     instance: str
     name: str
     role: str
@@ -76,7 +77,22 @@ class WorkerInfo(_message.Message):
     sandbox: str
     draining: bool
     group: str
-    def __init__(self, instance: _Optional[str] = ..., name: _Optional[str] = ..., role: _Optional[str] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., toolchains: _Optional[_Iterable[_Union[Toolchain, _Mapping]]] = ..., build_slots: _Optional[int] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., version: _Optional[str] = ..., sandbox: _Optional[str] = ..., draining: bool = ..., group: _Optional[str] = ...) -> None: ...
+    environments: _containers.RepeatedCompositeFieldContainer[Environment]
+    def __init__(self, instance: _Optional[str] = ..., name: _Optional[str] = ..., role: _Optional[str] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., toolchains: _Optional[_Iterable[_Union[Toolchain, _Mapping]]] = ..., build_slots: _Optional[int] = ..., problems: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., version: _Optional[str] = ..., sandbox: _Optional[str] = ..., draining: bool = ..., group: _Optional[str] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ...) -> None: ...
+
+class Environment(_message.Message):
+    __slots__ = ("name", "python", "packages", "modules", "torch_backend")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    PACKAGES_FIELD_NUMBER: _ClassVar[int]
+    MODULES_FIELD_NUMBER: _ClassVar[int]
+    TORCH_BACKEND_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    python: str
+    packages: _containers.RepeatedCompositeFieldContainer[_result_pb2.Label]
+    modules: _containers.RepeatedScalarFieldContainer[str]
+    torch_backend: str
+    def __init__(self, name: _Optional[str] = ..., python: _Optional[str] = ..., packages: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., modules: _Optional[_Iterable[str]] = ..., torch_backend: _Optional[str] = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("device", "units", "machine", "exclusive_process", "canary_s")
@@ -129,18 +145,20 @@ class Twins(_message.Message):
     def __init__(self, device: _Optional[str] = ..., quickest_s: _Optional[float] = ...) -> None: ...
 
 class BuildRequest(_message.Message):
-    __slots__ = ("source", "defines", "target", "machine", "entries")
+    __slots__ = ("source", "defines", "target", "machine", "entries", "job")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     DEFINES_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
     source: _job_pb2.Source
     defines: _containers.RepeatedCompositeFieldContainer[_job_pb2.Define]
     target: str
     machine: str
     entries: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, source: _Optional[_Union[_job_pb2.Source, _Mapping]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., target: _Optional[str] = ..., machine: _Optional[str] = ..., entries: _Optional[_Iterable[str]] = ...) -> None: ...
+    job: _job_pb2.Job
+    def __init__(self, source: _Optional[_Union[_job_pb2.Source, _Mapping]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., target: _Optional[str] = ..., machine: _Optional[str] = ..., entries: _Optional[_Iterable[str]] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ...) -> None: ...
 
 class BuildTask(_message.Message):
     __slots__ = ("fence", "request", "timeout_s", "user", "revalidate")

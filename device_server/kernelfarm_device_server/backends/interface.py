@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kernelfarm.model.causes import Warned
 from kernelfarm.model.device import Device
 from kernelfarm.model.job import Argument, Launch
-from kernelfarm.model.result import Status, TaskFailedError
+from kernelfarm.model.result import Status, TaskFailedError, Timer
 from kernelfarm.model.tasks import Entry, Offer, Product, Toolchain
 from kernelfarm.worker.compiling import Compilation
 from kernelfarm_device_server.backends.identity import physical_id
@@ -88,6 +88,8 @@ class Session(ABC, Generic[BufferType, Module, Step]):
     batches = False
     # What reading the timer adds to a pass that is timed alone, where that is known.
     timer_cost_s = 0.0
+    # What a Reading's device_s is by.
+    timer = Timer.DEVICE
     # For a GPU. The runner watches the cores of a CPU-class device itself.
     watch = Watch()
 
@@ -114,6 +116,12 @@ class Session(ABC, Generic[BufferType, Module, Step]):
     @abstractmethod
     def release(self) -> bool:
         """Free the job's memory and code. Return whether this process is fit for another job."""
+
+    def time_whole_calls(self) -> None:
+        """Until release(), time all that a launch starts, on any stream. It is called before the job is loaded.
+
+        Host code needs that, and so does a kernel that is compared with host code, or their timers would differ.
+        """
 
     def fill_symbol(self, modules: Sequence[Module], argument: Argument, value: BufferType | Argument) -> None:
         """Give an argument's contents to its constant symbol, where there are such things."""

@@ -75,6 +75,8 @@ async def compare(
     """`sides` are A and B. On a card that allows one process, each takes a whole replicate's samples in one turn."""
     pairing = task.job.pairing
     assert pairing
+    for (run, _), other in zip(sides, reversed(task.job.sides), strict=True):
+        run.is_against_host_code = other.programs[0].calls_host_code
     contenders, gate = [await _qualify(*side) for side in sides], pairing.gate or Gate()
     contenders[1].warnings += await _hold_to_baseline(sides, gate) if gate.cross_checked else []
     for each in contenders:

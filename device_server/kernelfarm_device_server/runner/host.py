@@ -32,6 +32,8 @@ class Runner(StepHost):
     def load(self, step: steps.Load) -> tuple[str, ...]:
         self._confine_to(step.bounds)
         self._session.report_faults_at(self._memory.address)
+        if step.times_whole_calls:
+            self._session.time_whole_calls()
         self._program = LoadedProgram(self._session, step, self._memory)
         self._timer = ProgramTimer(self._session, self._program, step.cache or self._default_cache)
         progress.mark_addresses(self._memory.resident, self._program.addresses)

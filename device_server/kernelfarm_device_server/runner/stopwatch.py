@@ -20,8 +20,8 @@ class BrokenTimerError(Exception):
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        self.timer = Timer.DEVICE
+    def __init__(self, timer: Timer = Timer.DEVICE) -> None:
+        self.timer = timer
         # The host's side of each reading that take() has accepted.
         self.host_times: list[float] = []
         self._rejected = 0
@@ -30,7 +30,7 @@ class Stopwatch:
 
     def seconds(self, reading: Reading) -> float:
         """Return the best value that one reading has."""
-        if self.timer == Timer.DEVICE and reading.device_s is not None and is_possible(reading):
+        if self.timer != Timer.HOST and reading.device_s is not None and is_possible(reading):
             return reading.device_s
         return reading.host_s or HOST_TICK_S
 

@@ -23,7 +23,8 @@ NOTABLE_TIMER_SHARE = 0.1
 
 class ProgramTimer:
     def __init__(self, session: Session[Any, Any, Any], program: LoadedProgram, cache: CacheMode) -> None:
-        self._session, self._program, self._cache, self._stopwatch = session, program, cache, Stopwatch()
+        self._session, self._program, self._cache = session, program, cache
+        self._stopwatch = Stopwatch(session.timer)
         # Only a sample's first pass would find the caches cold.
         self._repeats = session.batches and cache == CacheMode.WARM
         self._pass_s, self._passes, self._is_settled, self._sample_count = 0.0, 1, True, 0
