@@ -71,6 +71,21 @@ static int failure_of(const char *call) {
     } while (0)
 #define REQUIRE(condition, status) do { if (!(condition)) return status; } while (0)
 
+/* A stand-in for a profiler sets this, to learn when each piece of work ran. */
+enum Work { KERNEL_WORK, COPY_WORK, CLEAR_WORK };
+void (*test_gpu_observer)(enum Work work, uint64_t start_ns, uint64_t end_ns);
+
+static uint64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+static int observed(enum Work work, uint64_t start_ns) {
+    if (test_gpu_observer) test_gpu_observer(work, start_ns, now_ns());
+    return OK;
+}
+
 static void *twin_symbol(const char *prefix, const char *name) {
     char full[256];
     snprintf(full, sizeof full, "%s%s", prefix, name);
@@ -113,14 +128,16 @@ static int gpu_free(void *address) {
 static int gpu_copy(void *to, const void *from, size_t size, int to_device, int from_device) {
     ENTER("copy");
     REQUIRE(!blocked_on && on_device(to, size) == to_device && on_device(from, size) == from_device, BAD_VALUE);
+    uint64_t start_ns = now_ns();
     memcpy(to, from, size);
-    return OK;
+    return observed(COPY_WORK, start_ns);
 }
 
 static int gpu_clear(void *address, size_t size) {
     ENTER("clear");
+    uint64_t start_ns = now_ns();
     usleep(setting("clear_us"));
-    return on_device(address, size) ? OK : BAD_VALUE;
+    return on_device(address, size) ? observed(CLEAR_WORK, start_ns) : BAD_VALUE;
 }
 
 static int gpu_load(Module **module, const void *image, int machine) {
@@ -173,8 +190,9 @@ static int gpu_launch(Function *function, Launch launch, void **parameters, void
     REQUIRE(launch.cluster[0] * launch.cluster[1] * launch.cluster[2] <= (function->has_large_clusters ? 16 : 8), BAD_VALUE);
     launch.arguments = extra[1], launch.size = *(size_t *)extra[3];
     if (blocked_on && setting("stall")) blocked_on[1] = 1;
+    uint64_t start_ns = now_ns();
     sticky = function->twin(&launch); /* a real fault shows only in later calls */
-    return OK;
+    return observed(KERNEL_WORK, start_ns);
 }
 
 static int gpu_resident_blocks(int *blocks, int threads) {
@@ -192,9 +210,7 @@ static int gpu_create_event(Event **event) {
 static int gpu_record(Event *event) {
     ENTER("record");
     REQUIRE(event->kind == EVENT, BAD_HANDLE);
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    event->ms = now.tv_sec * 1e3 + now.tv_nsec / 1e6, event->epoch = epoch;
+    event->ms = now_ns() / 1e6, event->epoch = epoch;
     return OK;
 }
 

@@ -57,6 +57,13 @@ def build(binding, folder):
     return {name: str(value) for name, value in environment.items()}
 
 
+def build_cupti(folder):
+    """Add CUPTI's stand-in to build()'s folder. Without it, NVIDIA's own is found, and refuses the test driver."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    compile_library(folder / "libcupti.so.13", "cupti.c", f"-I{find_nvidia_header_directory('cudart')}")
+
+
 def build_opencl_layer(folder):
     """Return the environment in which PoCL's device passes for a GPU. It shares its settings with build()'s driver."""
     compile_library(folder / "layer.so", "opencl_layer.c")

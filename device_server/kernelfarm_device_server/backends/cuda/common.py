@@ -56,6 +56,8 @@ spin:
 class CudaDriver(Driver):
     """Finding devices goes straight to libcuda: PyCUDA has no call for a UUID, and most hosts have no card."""
 
+    has_cupti = True
+
     def count(self) -> int:
         self._library: Any = ctypes.CDLL("libcuda.so.1")
         if (status := self._library.cuInit(0)) == _NO_DEVICE:

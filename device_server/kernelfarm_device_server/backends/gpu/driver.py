@@ -50,6 +50,8 @@ class LaunchExtras:
 class Driver(ABC):
     """Device addresses are integers. A call that fails raises driver_failure()."""
 
+    has_cupti = False
+
     @abstractmethod
     def count(self) -> int:
         """Start the driver. It comes before any other call."""

@@ -11,9 +11,10 @@ import numpy as np
 
 from kernelfarm.model.causes import Code, Warned
 from kernelfarm.model.job import Argument, Launch
-from kernelfarm.model.result import Status, TaskFailedError
+from kernelfarm.model.result import Status, TaskFailedError, Timer
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Entry
+from kernelfarm_device_server.backends.call_timer import CallTimer
 from kernelfarm_device_server.backends.gpu.driver import Driver, GpuStep
 from kernelfarm_device_server.backends.interface import (
     GPU_FLUSH_BYTES,
@@ -84,6 +85,18 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
         self._flush_address: int | None = None
         self._launched: set[int] = set()
         self._blocker_gave_up = False
+        self._call_timer: CallTimer | None = None
+        self.timer = Timer.DEVICE
+
+    def time_whole_calls(self) -> None:
+        self._call_timer = CallTimer(self._driver, self._touch_device, has_cupti=self._driver.has_cupti)
+        self.timer = self._call_timer.timer
+
+    def _touch_device(self) -> None:
+        """Run the blocker and release it at once, so that the timer is checked on a kernel."""
+        self._flags[:] = [0, 0]
+        self._driver.launch(self._blocker)
+        self._flags[_RELEASED] = 1
 
     def allocate(self, size_bytes: int) -> GpuBuffer:
         return GpuBuffer(self._driver, self._allocate, size_bytes)
@@ -127,9 +140,18 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
 
     def time(self, steps: Sequence[GpuStep], restored: Sequence[GpuBuffer], passes: int) -> Reading:
         assert passes == 1
-        driver, (first, last) = self._driver, self._events
         for buffer in restored:
             buffer.restore()
+        if self._call_timer and steps:  # no blocker, since host code may wait for the device
+            return self._call_timer.time(lambda: self._start(steps))
+        return self._time_behind_blocker(steps)
+
+    def _start(self, steps: Sequence[GpuStep]) -> None:
+        for step in steps:
+            self._driver.launch(step)
+
+    def _time_behind_blocker(self, steps: Sequence[GpuStep]) -> Reading:
+        driver, (first, last) = self._driver, self._events
         driver.synchronize()
         start = time.perf_counter()
         self._flags[:] = [0, 0]
@@ -139,8 +161,7 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
             driver.launch(self._blocker)
         try:
             driver.record(first)
-            for step in steps:
-                driver.launch(step)
+            self._start(steps)
             driver.record(last)
         finally:
             self._flags[_RELEASED] = 1
@@ -151,8 +172,10 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
         return Reading(driver.elapsed_ms(first, last) * 1e-3, host_s)
 
     def warnings(self) -> list[Warned]:
+        if self._call_timer:
+            return self._call_timer.warnings()
         stalled = "the launches couldn't all be queued ahead, so these times include the delay of launching"
-        return [Warned(Code.LAUNCH_DELAY, stalled)] * self._blocker_gave_up
+        return [Warned(Code.LAUNCH_DELAY, stalled)] if self._blocker_gave_up else []
 
     def flush_caches(self) -> None:
         self._flush_address = self._flush_address or self._allocate(self._flush_bytes)
@@ -160,6 +183,8 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
 
     def release(self) -> bool:
         self._driver.synchronize()
+        if self._call_timer:
+            self._call_timer.close()
         while self._allocations:
             self._driver.free(self._allocations.pop())
         while self._modules:
