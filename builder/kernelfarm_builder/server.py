@@ -1,6 +1,7 @@
 """The builder's main process. It never runs a compiler itself."""
 
 import asyncio
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,11 +29,12 @@ async def _serve(settings: WorkerSettings, lifecycle: Lifecycle, slots: int | No
         pool = ChildPool(context.forks, f"{compilers.__name__}:Compilers")
         slots = slots or len(settings.cpus)
         health, compiling = BuilderHealth(context, pool), asyncio.Semaphore(slots)
-        await health.survey()
+        await asyncio.gather(health.survey(), context.environments.survey())
 
         def describe() -> WorkerInfo:
             taken = builds.TAKEN_PER_SLOT * slots
-            return WorkerInfo(role=BUILDER, toolchains=health.toolchains, build_slots=taken, problems=health.problems)
+            info = WorkerInfo(role=BUILDER, toolchains=health.toolchains, build_slots=taken, problems=health.problems)
+            return dataclasses.replace(info, environments=context.environments.offered)
 
         async def build(task: BuildTask, set_phase: SetPhase) -> Outcome:
             try:
@@ -42,13 +44,17 @@ async def _serve(settings: WorkerSettings, lifecycle: Lifecycle, slots: int | No
                 if fault := await health.find_fault(task.request):
                     return Outcome(status=Status.LOST, message=fault)
                 raise
-            if outcome.product and all(each.compiler != outcome.product.compiler for each in health.installed):
+            if (
+                outcome.product
+                and not task.request.job
+                and all(each.compiler != outcome.product.compiler for each in health.installed)
+            ):
                 await health.survey()  # a compiler has been upgraded
             return outcome
 
         link = lifecycle.link(describe(), build)
-        health.on_change = lambda: link.update(describe())
-        watching = asyncio.create_task(health.watch())
+        health.on_change = context.environments.on_change = lambda: link.update(describe())
+        watching = asyncio.gather(health.watch(), context.environments.watch())
         try:
             await link.serve(lifecycle.draining)
         finally:

@@ -2,33 +2,38 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kernelfarm.model.causes import Code, ComparedSide, Phase, Warned
-from kernelfarm.model.device import Device, DeviceKind
+from kernelfarm.model.device import DeviceKind
 from kernelfarm.model.job import RecipeKind
 from kernelfarm.model.result import Status, TaskFailedError
-from kernelfarm.model.tasks import JobTask
+from kernelfarm.model.tasks import JobTask, Offer
 from kernelfarm.worker import plain
 from kernelfarm.worker.child_pool import ChildPool
 from kernelfarm.worker.children import Child, ChildError
 from kernelfarm.worker.context import WorkerContext
 from kernelfarm.worker.link import SetPhase
 from kernelfarm_device_server import faults, progress, retries
+from kernelfarm_device_server.child_pools import ChildPools, checks_in_environment
 from kernelfarm_device_server.progress import Position, Role
 from kernelfarm_device_server.shared_memory import SharedMemory
-from kernelfarm_device_server.slots import load_step
-from kernelfarm_device_server.steps import Check, FindLine, LaunchFirst, Reply, Step
+from kernelfarm_device_server.slots import load_step, python_code
+from kernelfarm_device_server.steps import Check, FindLine, LaunchFirst, Reply, Staging, Step, Watch
 
-RUNNER, CHECKER = "kernelfarm_device_server.runner.host", "kernelfarm_device_server.checker.host"
 # How often the phase that users see is read from a long call's progress marker.
 _LOOK_EVERY_S = 0.25
 _FIND_LINE_S = 10.0
 # A child that has had this long and hasn't read its call is stuck, and not just short of time.
 _STALLED_S = 1.0
+# The most that an environment's fork server may take to import its packages, from a slow disk.
+_START_PATIENCE_S = 300.0
+# How long a Python child gets to write its stack, before it is killed.
+_STACK_S = 0.1
 
 
 @dataclass
@@ -46,25 +51,22 @@ class Answered:
 class Executor:
     """One device's shared memory and children. Whoever uses it has the host's lock on the device."""
 
-    def __init__(self, context: WorkerContext, device: Device) -> None:
-        self.context, self.device, self.memory = context, device, SharedMemory()
-        shared, has_devices = [self.memory.descriptor], device.backend != "cpu"
-        self.runners = ChildPool(
-            context.forks, f"{RUNNER}:Runner", device, shared=shared, has_devices=has_devices, keeps_cache=has_devices
-        )
-        self.checkers = ChildPool(context.forks, f"{CHECKER}:Checker", shared=shared)
+    def __init__(self, context: WorkerContext, offer: Offer) -> None:
+        self.context, self.device, self.memory = context, offer.device, SharedMemory()
+        self.pools = ChildPools(context, offer.device, self.memory.descriptor, is_exclusive=offer.exclusive_process)
 
     @contextlib.asynccontextmanager
     async def execute(
-        self, tasks: Sequence[JobTask], size_bytes: int, set_phase: SetPhase, side: ComparedSide | None = None
+        self, tasks: Sequence[JobTask], set_phase: SetPhase, side: ComparedSide | None = None
     ) -> AsyncIterator["Execution"]:
-        """Lend both children, and that much shared memory, to the tasks of one user."""
-        async with self.checkers.borrow(tasks[0].user) as checker:
-            execution = Execution(self, tasks, checker, set_phase, side)
+        """Lend both children, and the shared memory, to the tasks of one user."""
+        runners, checkers = await self.pools.for_job(tasks[0].job)
+        async with checkers.borrow(tasks[0].user) as checker:
+            execution = Execution(self, tasks, runners, checker, set_phase, side)
             try:
                 runner = await execution.runner()
                 # Only now can no other user's child have it mapped.
-                self.memory.reset(size_bytes, wiped=not (runner.uses and checker.uses))
+                self.memory.reset(wiped=not (runner.uses and checker.uses))
                 # A user's module can leave anything behind.
                 checker.sound = all(each.kind != RecipeKind.FUNCTION for task in tasks for each in task.job.recipes)
                 files = (self.context.blobs.path(each.digest) for task in tasks for each in task.job.array_files())
@@ -85,26 +87,35 @@ class Execution:
         self,
         executor: Executor,
         tasks: Sequence[JobTask],
+        runners: ChildPool,
         checker: Child,
         set_phase: SetPhase,
         side: ComparedSide | None,
     ) -> None:
         self._executor, self.tasks, self.checker, self._set_phase, self.side = executor, tasks, checker, set_phase, side
-        self.device, self.memory = executor.device, executor.memory
-        self.limit_s, self.spent_s = tasks[0].job.policy.timeout_s, 0.0
+        self.device, self.memory, self._runners = executor.device, executor.memory, runners
+        job = tasks[0].job
+        self.limit_s, self.spent_s = job.policy.timeout_s, 0.0
         # What was spent up to the first check. The last checks will need about as much.
         self.reserve_s = 0.0
         # Set while a comparison takes replicates, whatever steps those are made of.
         self.phase: Phase | None = None
         # Whether the other side of a comparison launches from host code.
         self.is_against_host_code = False
+        self.is_python, self.checks_on_gpu = job.programs[0].is_python, executor.pools.checks_on_gpu(job)
+        # For a problem, once its first draw has been made.
+        self.slot_bytes = 0
+        self.staging: Staging | None = None
+        self._checks_in_environment = checks_in_environment(job)
+        # Set while calls count against the build's limit, and not the job's.
+        self._build_limit_s: float | None = None
         self._runner: Child | None = None
         self._is_opening = False
         self._printed, self._binaries = "", dict[str, bytes]()
 
     async def runner(self) -> Child:
         if self._runner is None:
-            self._runner, self._is_opening = await self._executor.runners.take(self.tasks[0].user), False
+            self._runner, self._is_opening = await self._runners.take(self.tasks[0].user), False
         return self._runner
 
     async def open_device(self) -> None:
@@ -119,7 +130,7 @@ class Execution:
         if runner := self._runner:
             self._runner, self._printed = None, runner.take_output() or self._printed
             runner.sound &= not for_good
-            await self._executor.runners.give_back(runner)
+            await self._runners.give_back(runner)
 
     def distrust_children(self) -> None:
         """Neither is used again."""
@@ -138,10 +149,26 @@ class Execution:
         )
 
     def binaries(self, task: JobTask) -> dict[str, bytes]:
-        digests = {*(entry.binary for entry in task.entries), *(each.digest for each in task.job.libraries())}
+        digests = {*(entry.binary for entry in task.entries), *(each.digest for each in task.job.loaded_files())}
         for digest in digests - self._binaries.keys():
             self._binaries[digest] = self._executor.context.blobs.path(digest).read_bytes()
         return {digest: self._binaries[digest] for digest in digests}
+
+    def watch(self, others: Sequence["Execution"] = ()) -> Watch:
+        """`others` are the job's other executions, whose runners have the device open too."""
+        if self.device.kind != DeviceKind.GPU:
+            return Watch()
+        siblings = tuple(pid for forks in self._executor.context.fork_servers for pid in forks.children_ids())
+        return Watch(sum(1 + each.checks_on_gpu for each in (self, *others)), siblings)
+
+    @contextlib.contextmanager
+    def compiling(self, limit_s: float | None = None) -> Iterator[None]:
+        """Within this, each call to a child in an environment has the build's limit, or a shorter one."""
+        self._build_limit_s = limit_s or self.tasks[0].job.policy.build_timeout_s
+        try:
+            yield
+        finally:
+            self._build_limit_s = None
 
     async def run(self, *steps: Step) -> list[Any]:
         """Have the runner take one job's steps, and return their results."""
@@ -149,7 +176,13 @@ class Execution:
 
     async def load(self) -> tuple[str, ...]:
         """Load the one task, and return the host's libraries. If a used runner dies at this, a new one is tried."""
-        step = load_step(self.tasks[0], self.binaries(self.tasks[0]), is_against_host_code=self.is_against_host_code)
+        task = self.tasks[0]
+        step = load_step(task, self.binaries(task), is_against_host_code=self.is_against_host_code)
+        if self.is_python:
+            with self.compiling():
+                await self.run(dataclasses.replace(step, python=python_code(task.job, self.slot_bytes, self.staging)))
+            self.take_output()
+            return ()
         was_used, is_checker_sound = bool((await self.runner()).uses), self.checker.sound
         if failure := (answered := await self.call(Role.RUNNER, [[step]])).failure:
             if not retries.may_be_an_earlier_jobs(failure, was_used):
@@ -174,7 +207,13 @@ class Execution:
         is_host_work = role == Role.CHECKER and self.device.kind == DeviceKind.GPU
         # On a GPU's host, the checker would disturb a timing on the cores.
         async with self._executor.context.share_cores(self._set_phase) if is_host_work else contextlib.nullcontext():
+            # A framework's threads spin for a while after their work, on the cores that are about to be timed.
+            is_paused = role == Role.CHECKER and self._checks_in_environment
+            if is_paused:
+                child.resume()
             answered = await self._call(child, role, jobs, closing, slice_s)
+            if is_paused:
+                child.pause()
         if answered.failure:
             answered.failure.side = self.side
             answered.failure.message += faults.advise_on_inputs(answered.failure, self.tasks[answered.failed_job].job)
@@ -192,10 +231,14 @@ class Execution:
             self._set_phase(faults.describe_phase(self._phase(jobs, at)))
             timers.append(asyncio.get_running_loop().call_later(_LOOK_EVERY_S, lambda: look(position())))
 
+        is_in_environment = self.is_python if role == Role.RUNNER else self._checks_in_environment
+        build_limit_s = self._build_limit_s if is_in_environment else None
+        if is_in_environment and not await self._has_started(child):
+            return Answered(failure=TaskFailedError(Status.LOST, "its Python environment didn't start"))
         start, timers, is_sent = time.monotonic(), list[asyncio.TimerHandle](), False
         look(Position(0, 0))
         try:
-            async with asyncio.timeout(self.limit_s - self.spent_s):
+            async with asyncio.timeout(build_limit_s or self.limit_s - self.spent_s):
                 if role == Role.RUNNER and self._is_opening:
                     self._is_opening = False
                     await child.answer()
@@ -213,18 +256,40 @@ class Execution:
             )
             return Answered(answered.jobs, [], failure, at.job)
         except TimeoutError:
-            failure = faults.timed_out(self.limit_s, self._phase(jobs, at := position()), child.take_output())
+            phase, line = self._phase(jobs, at := position()), ""
+            if is_in_environment:
+                child.ask_for_stack()
+                await asyncio.sleep(_STACK_S)
+                line = faults.line_in_python(child)
+            is_build = build_limit_s == self.tasks[0].job.policy.build_timeout_s
+            failure = faults.timed_out(
+                build_limit_s or self.limit_s, phase, child.take_output(), line, is_build=is_build
+            )
             if time.monotonic() - start > _STALLED_S and child.has_ignored_its_call:
                 failure = TaskFailedError(Status.LOST, f"the {role.name.lower()}'s process didn't answer")
         except TaskFailedError as error:  # from opening the device
             failure = faults.reported(error, self._phase(jobs, at := position()), "")
         except (ChildError, ValueError, IndexError) as error:
             death = error if isinstance(error, ChildError) else ChildError("gave a malformed answer")
-            failure = await self._explain(death, role, self._phase(jobs, at := position()), self.tasks[at.job])
+            phase = self._phase(jobs, at := position())
+            if is_in_environment:
+                failure = faults.died_in_python(death, role, phase, faults.line_in_python(child))
+            else:
+                failure = await self._explain(death, role, phase, self.tasks[at.job])
         finally:
-            self.spent_s += time.monotonic() - start
+            self.spent_s += 0 if build_limit_s else time.monotonic() - start
             timers[-1].cancel()
         return Answered(failure=failure, failed_job=at.job)
+
+    async def _has_started(self, child: Child) -> bool:
+        """An environment's first child waits for its fork server's imports, which are no job's time."""
+        if child.has_started:
+            return True
+        self._set_phase("starting its Python environment")
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_START_PATIENCE_S):
+                await child.wait_for_start()
+        return child.has_started
 
     def _phase(self, jobs: Sequence[Sequence[Step]], at: Position, *, is_verdict: bool = False) -> Phase:
         """A step with no phase of its own is part of the one before it."""
@@ -239,6 +304,7 @@ class Execution:
     async def _explain(self, error: ChildError, role: Role, phase: Phase, task: JobTask) -> TaskFailedError:
         fault, line = progress.read_fault(self._executor.memory.header()), ""
         binaries = self.binaries(task) if fault.instructions and role == Role.RUNNER else {}
+        self.checker.resume()
         # The checker reads the debug information, since a binary is a user's data and the main process trusts none.
         with contextlib.suppress(ChildError, TimeoutError, ValueError, LookupError):
             async with asyncio.timeout(_FIND_LINE_S):

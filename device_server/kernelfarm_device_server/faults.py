@@ -1,19 +1,25 @@
 """From a child that has failed, died or gone silent, to a status and a message in the user's terms."""
 
+import contextlib
 import math
+import os
+import re
 from collections.abc import Sequence
 
 from kernelfarm.model.causes import Code, Phase
 from kernelfarm.model.draws import may_be_widened
 from kernelfarm.model.job import Argument, Job
 from kernelfarm.model.result import Status, TaskFailedError
-from kernelfarm.worker.children import ChildError
-from kernelfarm_device_server.progress import Fault, Role
+from kernelfarm.model.text import from_bytes
+from kernelfarm.worker.children import Child, ChildError
+from kernelfarm.worker.runtime import STACK_FILE
+from kernelfarm_device_server.progress import AddressMap, Fault, Role
 
 QUOTED_LINES = 20
+_MOST_STACK_BYTES = 1 << 20
 _WORDS = {
     Phase.BUILDING: "building",
-    Phase.PREPARING: "init and expect",
+    Phase.PREPARING: "the making of inputs and answers",
     Phase.LOADING: "loading the kernel",
     Phase.FIRST_LAUNCH: "the first launch",
     Phase.SAMPLING: "warm-up and sampling",
@@ -37,9 +43,29 @@ def quote(output: str) -> str:
     return "\n".join([" Its last output:", *output.splitlines()[-QUOTED_LINES:]]) if output else ""
 
 
-def timed_out(limit_s: float, phase: Phase, output: str) -> TaskFailedError:
-    message = f"the job reached its limit of {limit_s:g} s during {_WORDS[phase]}. Unless it is stuck, raise --timeout."
+def timed_out(limit_s: float, phase: Phase, output: str, line: str = "", *, is_build: bool = False) -> TaskFailedError:
+    where, option = f", at {line}" if line else "", "--build-timeout" if is_build else "--timeout"
+    message = (
+        f"the job reached its limit of {limit_s:g} s during {_WORDS[phase]}{where}. Unless it is stuck, raise {option}."
+    )
     return TaskFailedError(Status.TIMEOUT, message + quote(output), phase=phase)
+
+
+def line_in_python(child: Child) -> str:
+    """Return the innermost of the user's lines in the stack that a child has written, if it has."""
+    with contextlib.suppress(OSError, TaskFailedError), contextlib.ExitStack() as held:
+        with child.folders.take(child.folders.home / STACK_FILE, held).open("rb") as stream:
+            folder, _, stacks = from_bytes(stream.read(_MOST_STACK_BYTES)).partition("\n")
+        # The thread that has crashed is marked, and is listed first only if it is the newest.
+        _, _, current = stacks.rpartition("Current thread")
+        root = re.sub(r"(/_)+$", "", folder)
+        if found := re.search(rf'File "({re.escape(root)}/[^"]*)", line (\d+)', current + stacks):
+            return f"{os.path.relpath(found[1], folder)}:{found[2]}"
+    return ""
+
+
+def died_in_python(error: ChildError, role: Role, phase: Phase, line: str) -> TaskFailedError:
+    return died(error, role, phase, Fault(0, [], AddressMap()), (), line)
 
 
 def reported(error: TaskFailedError, phase: Phase, output: str) -> TaskFailedError:

@@ -62,7 +62,8 @@ class Health:
     async def examine(self, *, restoring: bool = False) -> None:
         """Run the canary. The caller has the host's lock on the device."""
         device, context = self.offer.device, self._context
-        problem = context.folder.find_problem(restoring=restoring) or context.forks.find_problem()
+        undying = filter(None, (forks.find_problem() for forks in context.fork_servers))
+        problem = context.folder.find_problem(restoring=restoring) or next(undying, None)
         await self._free_card()
         try:
             if not problem:

@@ -46,8 +46,8 @@ class DeviceQueue:
 
     def __init__(self, context: WorkerContext, health: Health) -> None:
         self._context, self._health, self._device = context, health, health.offer.device
-        self._executor = Executor(context, self._device)
-        health.retire_runners = self._executor.runners.retire
+        self._executor = Executor(context, health.offer)
+        health.retire_runners = self._executor.pools.runners.retire
         self._entries: dict[int, _Entry] = {}
         self._batch: Sequence[_Entry] = ()
         self._batch_ended, self._batch_size = asyncio.Event(), retries.BatchSize()
@@ -57,7 +57,7 @@ class DeviceQueue:
     @functools.cached_property
     def _baseline_executor(self) -> Executor:
         """For side A of comparisons. It keeps no runner between jobs."""
-        return Executor(self._context, self._device)
+        return Executor(self._context, self._health.offer)
 
     async def run(self, task: JobTask, set_phase: SetPhase) -> Outcome:
         if task.is_witness:  # it may be run again long after its lease, when it has no phase to show
@@ -107,7 +107,7 @@ class DeviceQueue:
 
     async def _run_batch(self, entries: Sequence[_Entry], slots: Sequence[Slots]) -> None:
         start, set_phase = time.time(), entries[0].set_phase
-        async with self._executor.execute([entry.task for entry in entries], 0, set_phase) as run:
+        async with self._executor.execute([entry.task for entry in entries], set_phase) as run:
             was_used = bool((await run.runner()).uses)
             report = await batch(run, slots)
         if report.runner_failure:
@@ -153,11 +153,10 @@ class DeviceQueue:
         self, task: JobTask, set_phase: SetPhase, held: contextlib.ExitStack, saved: list[Path]
     ) -> Measurement:
         """Any file of saved arrays is added to `saved`, whether or not the job passes, and lasts as long as `held`."""
-        slots = Slots(task.job)
-        async with self._executor.execute([task], slots.end, set_phase) as run:
+        async with self._executor.execute([task], set_phase) as run:
             save_to = run.checker.folders.home / f"{task.fence}.npz" if task.job.policy.save else None
             try:
-                return await single(run, slots, save_to)
+                return await single(run, save_to)
             finally:
                 if save_to and save_to.exists():
                     held.callback(save_to.unlink, missing_ok=True)
@@ -165,21 +164,18 @@ class DeviceQueue:
 
     async def _compare(self, task: JobTask, set_phase: SetPhase) -> Measurement:
         executors, entries = (self._baseline_executor, self._executor), (task.baseline_entries, task.entries)
-        await self._executor.runners.retire()  # an idle runner would hold the device while A is checked
+        await self._executor.pools.runners.retire()  # an idle runner would hold the device while A is checked
         async with contextlib.AsyncExitStack() as stack:
             sides = []
             for side, executor, job, own in zip(ComparedSide, executors, task.job.sides, entries, strict=True):
                 alone = dataclasses.replace(task, job=dataclasses.replace(job, pairing=None), entries=own)
-                slots = Slots(alone.job)
-                sides.append(
-                    (await stack.enter_async_context(executor.execute([alone], slots.end, set_phase, side)), slots)
-                )
+                sides.append(await stack.enter_async_context(executor.execute([alone], set_phase, side)))
             return await compare(task, sides, self._context.cpus, self._health.offer.exclusive_process)
 
     @contextlib.asynccontextmanager
     async def _holding(self, tasks: Sequence[JobTask], set_phase: SetPhase) -> AsyncIterator[None]:
         digests = [entry.binary for task in tasks for entry in (*task.entries, *task.baseline_entries)]
-        digests += [file.digest for task in tasks for file in (*task.job.array_files(), *task.job.libraries())]
+        digests += [file.digest for task in tasks for file in (*task.job.array_files(), *task.job.loaded_files())]
         waiting = "waiting for a build, or another farm's job, on the same hardware"
         set_phase("fetching its files")
         async with (
@@ -191,12 +187,12 @@ class DeviceQueue:
             finally:
                 # The lock's next holder may be another back end, or another server, and must be able to open the card.
                 if self._health.offer.exclusive_process:
-                    await self._executor.runners.retire()
+                    await self._executor.pools.runners.retire()
 
     async def _vetted(self, task: JobTask, outcome: Outcome, set_phase: SetPhase) -> Outcome:
         """A failure is the kernel's only if the device is well."""
         health = self._health
-        if outcome.timing:
+        if outcome.status == Status.OK and outcome.lease:
             health.note_success()
             return outcome
         if task.is_witness:

@@ -1,6 +1,7 @@
 """The device server's main process. It never loads a driver or runs a kernel itself."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,14 +11,15 @@ from kernelfarm.model.errors import UsageError, suggest
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import DEVICE_SERVER, BuildTask, JobTask, Outcome, WorkerInfo
 from kernelfarm.transport.address import Address
+from kernelfarm.worker import builds
 from kernelfarm.worker.context import open_context
 from kernelfarm.worker.lifecycle import Lifecycle, start_lifecycle
 from kernelfarm.worker.link import SetPhase
 from kernelfarm.worker.settings import WorkerSettings
 from kernelfarm_device_server import backends
+from kernelfarm_device_server.child_pools import CHECKER, RUNNER
 from kernelfarm_device_server.discovery import DRIVER_HOSTS, Discovery
 from kernelfarm_device_server.driver_builds import DriverBuilds
-from kernelfarm_device_server.executor import CHECKER, RUNNER
 from kernelfarm_device_server.health import Health
 from kernelfarm_device_server.queue import DeviceQueue
 from kernelfarm_device_server.visibility import Gpus
@@ -70,9 +72,14 @@ async def _serve(
             await asyncio.gather(*(health.lock_and_examine() for health in own))
             return found, own
 
-        tried = await asyncio.gather(*map(try_backend, names))
+        tried, _ = await asyncio.gather(asyncio.gather(*map(try_backend, names)), context.environments.survey())
         found, healths = [each for each, _ in tried], [health for _, own in tried for health in own]
-        info = _describe(found, healths, len(settings.cpus))
+
+        def describe() -> WorkerInfo:
+            described = _describe(found, healths, len(settings.cpus))
+            return dataclasses.replace(described, environments=context.environments.offered)
+
+        info = describe()
         for name, problem in info.problems.items():
             if required:
                 raise UsageError(f"--backend {name}: {problem}")
@@ -85,6 +92,8 @@ async def _serve(
 
         async def build(task: BuildTask, set_phase: SetPhase) -> Outcome:
             request, toolchains = task.request, _describe(found, healths, 0).toolchains
+            if request.job:
+                return await builds.build(context, None, slots, task, set_phase)
             # A build for a bare target names no machine, and must get one that has passed its canary.
             fitting = [each for each in toolchains if each.builds(request.source.language, request.machine)]
             if not fitting:
@@ -112,10 +121,12 @@ async def _serve(
 
         link = lifecycle.link(info, build, run)
         for health in healths:
-            health.on_change = lambda: link.update(_describe(found, healths, len(settings.cpus)))
+            health.on_change = lambda: link.update(describe())
+        context.environments.on_change = lambda: link.update(describe())
         paces = {health.offer.device.id: health.pace for health in healths}
         link.on_twins = lambda device, quickest_s: paces[device].hear_of_twins(quickest_s)
         watching = [asyncio.create_task(watch()) for each in healths for watch in (each.watch, each.pace.watch)]
+        watching.append(asyncio.create_task(context.environments.watch()))
         try:
             await link.serve(lifecycle.draining)
         finally:

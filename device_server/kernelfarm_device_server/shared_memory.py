@@ -46,15 +46,19 @@ class SharedMemory:
     def __init__(self) -> None:
         self.descriptor, self._size_bytes = memory_file("slots"), 0
 
-    def reset(self, size_bytes: int = 0, *, wiped: bool = False) -> None:
-        """It never shrinks below the resident part, which children keep mapped."""
-        if wiped or self._size_bytes != max(size_bytes, RESIDENT_BYTES):
-            self._size_bytes = max(size_bytes, RESIDENT_BYTES)
+    def reset(self, *, wiped: bool = False) -> None:
+        """It shrinks to the resident part, which children keep mapped."""
+        if wiped or self._size_bytes != RESIDENT_BYTES:
+            self._size_bytes = RESIDENT_BYTES
             os.ftruncate(self.descriptor, self._size_bytes)
         if wiped:
             with mmap.mmap(self.descriptor, self._size_bytes) as everything:
                 everything.madvise(mmap.MADV_REMOVE)
         os.pwrite(self.descriptor, bytes(mmap.PAGESIZE), 0)
+
+    def grow(self, size_bytes: int) -> None:
+        self._size_bytes = max(size_bytes, self._size_bytes)
+        os.ftruncate(self.descriptor, self._size_bytes)
 
     def write(self, offset: int, data: bytes) -> None:
         os.pwrite(self.descriptor, data, offset)
@@ -79,14 +83,18 @@ class SlotMapping:
 
     def images(self, slot: int, layout: Layout) -> dict[str, NDArray[np.uint8]]:
         """A slot goes by its offset in bytes."""
-        if slot + layout.size_bytes <= RESIDENT_BYTES:
-            memory = self._resident[slot:]
-        elif (memory := self._others.get(slot, self._resident[:0])).size != layout.size_bytes:
-            # Faulting a large slot in at once is quicker, and a small one is mostly guard zones that go untouched.
-            flags = mmap.MAP_SHARED | (mmap.MAP_POPULATE if layout.size_bytes > RESIDENT_BYTES else 0)
-            mapped = mmap.mmap(self._descriptor, layout.size_bytes, flags, offset=slot)
-            memory = self._others[slot] = np.frombuffer(mapped, np.uint8)
+        memory = self.region(slot, layout.size_bytes)
         return {name: memory[place] for name, place in layout.images.items()}
+
+    def region(self, slot: int, size_bytes: int, *, is_sparse: bool = False) -> NDArray[np.uint8]:
+        if slot + size_bytes <= RESIDENT_BYTES:
+            return self._resident[slot : slot + size_bytes]
+        if (memory := self._others.get(slot, self._resident[:0])).size != size_bytes:
+            # Faulting a large slot in at once is quicker, and a small one is mostly guard zones that go untouched.
+            flags = mmap.MAP_SHARED | (mmap.MAP_POPULATE if size_bytes > RESIDENT_BYTES and not is_sparse else 0)
+            mapped = mmap.mmap(self._descriptor, size_bytes, flags, offset=slot)
+            memory = self._others[slot] = np.frombuffer(mapped, np.uint8)
+        return memory
 
     def unmap_large_slots(self) -> None:
         self._others.clear()

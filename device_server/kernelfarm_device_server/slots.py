@@ -11,7 +11,7 @@ from kernelfarm.model.job import Argument, Job, RecipeKind
 from kernelfarm.model.memo import Memo
 from kernelfarm.model.tasks import JobTask, Padding
 from kernelfarm_device_server.shared_memory import HEADER_BYTES, Layout
-from kernelfarm_device_server.steps import Fill, Load, Prepare
+from kernelfarm_device_server.steps import Fill, Footprint, Load, Prepare, PythonCode, Staging
 
 # Each time that these slots have all been used, the checker is woken to fill them again.
 _ROTATION_BYTES, _FEWEST_ROTATED, _MOST_ROTATED = 32 << 20, 3, 256
@@ -21,13 +21,16 @@ _bare = Memo[Argument]()
 class Slots:
     """One job's: for its first launch, for the snapshot after its samples, for its last draws, and for other inputs."""
 
-    def __init__(self, job: Job, start: int = HEADER_BYTES, *, in_batch: bool = False) -> None:
-        self.size_bytes = size = Layout(job.arguments).size_bytes
+    def __init__(
+        self, job: Job, start: int = HEADER_BYTES, footprint: Footprint | None = None, *, in_batch: bool = False
+    ) -> None:
+        self.size_bytes = size = footprint.slot_bytes if footprint else Layout(job.arguments).size_bytes
+        draws = footprint.last_draws if footprint else last_draws(job.arguments)
         # Outside a batch, each launch is checked before the next, so that the steps can share slots.
         apart = size if in_batch else 0
         self.first, self.sampled = start, start + apart
         # By draw.
-        self.last = {draw: self.sampled + size + at * apart for at, draw in enumerate(last_draws(job.arguments))}
+        self.last = {draw: self.sampled + size + at * apart for at, draw in enumerate(draws)}
         fitting = min(max(_ROTATION_BYTES // size, _FEWEST_ROTATED), _MOST_ROTATED)
         rotated = max(self.last.values()) + apart
         self.rotated = range(rotated, rotated + size * (1 if in_batch else job.policy.rotate or fitting), size)
@@ -71,6 +74,8 @@ class InputSets:
 
 def can_change_inputs(job: Job) -> bool:
     """An answer from a file belongs to the first inputs, and an init that isn't random gives the same again."""
+    if job.problem:
+        return True
     judging = (each for buffer in job.buffers for each in (buffer.expect, buffer.rtol, buffer.atol) if each)
     inits = [buffer.init for buffer in job.buffers if buffer.is_initialised and buffer.size_bytes]
     return all(each.kind != RecipeKind.FILE for each in judging) and any(
@@ -83,7 +88,9 @@ def prepare_step(task: JobTask, blobs: Path | None = None, save_to: Path | None 
     job = task.job
     question = job.arguments, job.sizes, job.defines, job.policy.seed, job.check
     sketched = tuple(each.name for each in job.outputs_without_expect) if job.policy.sketch else None
-    return Prepare(*question, _paddings(task), blobs, save_to, sketched)
+    program = job.programs[0]
+    may_use_tf32 = bool(program.requirements and program.is_python and "triton" in program.requirements.imports)
+    return Prepare(*question, _paddings(task), blobs, save_to, sketched, job.problem, may_use_tf32)
 
 
 def _paddings(task: JobTask) -> dict[str, Padding] | None:
@@ -105,6 +112,10 @@ def load_step(
     initialised = tuple(each.name for each in job.arguments if each.is_buffer and each.is_initialised)
     whole_calls = is_against_host_code or program.calls_host_code
     return Load(bare, initialised, program.launches, task.entries, binaries, job.policy.cache, bounds, whole_calls)
+
+
+def python_code(job: Job, slot_bytes: int, staging: Staging | None) -> PythonCode:
+    return PythonCode(job.programs[0].sources, job.sizes, job.defines, slot_bytes, staging)
 
 
 def _without_recipes(argument: Argument) -> Argument:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from kernelfarm.model.causes import Phase, Warned
-from kernelfarm.model.job import Argument, CacheMode, DefineValue, File, Launch, Recipe
+from kernelfarm.model.job import Argument, CacheMode, DefineValue, File, Launch, Problem, Recipe, Source
 from kernelfarm.model.result import Accuracy, Sketch, StopReason, Timer
 from kernelfarm.model.tasks import Entry, Padding
 from kernelfarm.worker.hosting import Failure
@@ -53,6 +53,32 @@ class Difference:
 
 
 @dataclass(frozen=True, slots=True)
+class Footprint:
+    """What a problem's first draw has shown of it."""
+
+    slot_bytes: int
+    last_draws: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Staging:
+    """An allocation on a GPU that both children have open. It has the same slots as the shared memory."""
+
+    handle: str
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class PythonCode:
+    sources: tuple[Source, ...]
+    sizes: dict[str, int]
+    defines: dict[str, DefineValue]
+    # Above 0 if a problem's functions make the arguments. Each slot then describes its own.
+    slot_bytes: int = 0
+    staging: Staging | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Reply:
     """A child's answer to a call: the results of each job's steps, as far as it got, and then of the closing steps."""
 
@@ -88,6 +114,7 @@ class Load(Step):
     cache: CacheMode | None = None
     bounds: tuple[int, ...] = ()
     times_whole_calls: bool = False
+    python: PythonCode | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,10 +185,12 @@ class Snapshot(Step):
 
 @dataclass(frozen=True, slots=True)
 class Watch(Step):
-    """Begin to look out for whatever else affects the device. The job has that many runners on it."""
+    """Begin to look out for whatever else affects the device. The job has that many processes on it."""
 
     name = "watch"
-    runners: int = 1
+    processes: int = 1
+    # On a GPU, the ids of all the server's children. The others are idle while this one holds the lease.
+    siblings: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,6 +226,23 @@ class Prepare(Step):
     save_to: Path | None = None
     # The outputs to sketch.
     sketched: tuple[str, ...] | None = None
+    problem: Problem | None = None
+    may_use_tf32: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Describe(Step):
+    """Make a problem's first draw, with its answers."""
+
+    name, returns, phase = "describe", Footprint, Phase.PREPARING
+
+
+@dataclass(frozen=True, slots=True)
+class Stage(Step):
+    """Put a problem's slots on the GPU, if there is room and the driver can share them."""
+
+    name, returns, phase = "stage", Staging | None, Phase.PREPARING
+    size_bytes: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from kernelfarm.arrays.inputs import InputMaker, Inputs
 from kernelfarm.arrays.numpy_types import Array
 from kernelfarm.arrays.random_values import Profile
 from kernelfarm.arrays.recipes import blaming
-from kernelfarm.arrays.reference import Answers, Reference
+from kernelfarm.arrays.reference import Answer, Answers, Reference
 from kernelfarm.arrays.user_check import UserCheck
 from kernelfarm.arrays.widths import WidthSearch
 from kernelfarm.model.draws import FIRST_DRAW, PLAIN_DRAWS, SPIKED_DRAW, WIDE_DRAW, may_be_widened
@@ -21,7 +21,7 @@ from kernelfarm.model.job import Argument, Recipe, RecipeKind
 
 # An output of this few elements may be near 0 by chance, so its usual size is taken from that many more draws.
 FEW_ELEMENTS, SIBLINGS = 16, 5
-_PROFILES = {WIDE_DRAW: Profile.RAMPED, SPIKED_DRAW: Profile.SPIKED}
+PROFILES = {WIDE_DRAW: Profile.RAMPED, SPIKED_DRAW: Profile.SPIKED}
 _LEAST_PATIENCE_S, _PATIENCE_RATIO = 1.0, 30
 
 
@@ -50,7 +50,7 @@ class DrawMaker:
 
     def draw(self, number: int, inputs: Inputs | None = None) -> Draw:
         """`inputs` are the draw's own, if they have already been made."""
-        if number in _PROFILES and (shaped := self._shaped(number)):
+        if number in PROFILES and (shaped := self._shaped(number)):
             return shaped
         start_s, inputs = time.process_time(), inputs or self.inputs.make(number)
         answers = self.reference.answers(inputs, number)
@@ -81,11 +81,17 @@ class DrawMaker:
                 raise RecipeError("a tolerance must be 0 or more")
         return tolerance
 
+    def least_rtol(self, output: Argument) -> float:
+        return self.reference.chained_rtol(output)
+
+    def alternative(self, output: Argument, draw: Draw) -> Answer | None:
+        return self.reference.alternative(output, draw.inputs, draw.answers, draw.number)
+
     def _shaped(self, number: int) -> Draw | None:
         """Return None if the reference can't cope with the draw's profile. The draw is then like the first."""
         if not any(each.is_drawn for each in self.inputs.arguments):
             return None
-        profile = _PROFILES[number]
+        profile = PROFILES[number]
         inputs = self.inputs.make(number, profile)
         if number == WIDE_DRAW and any(map(may_be_widened, self.inputs.arguments)):
             patience_s = _LEAST_PATIENCE_S + _PATIENCE_RATIO * self._first_s

@@ -1,12 +1,14 @@
-"""How NumPy holds each dtype."""
+"""How NumPy holds each dtype. The functions that take an array or its dtype also take torch's and CuPy's."""
 
 import functools
+import sys
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelfarm.arrays.namespaces import cast, dtype_name, namespace, size_of
 from kernelfarm.model.dtypes import SMALL_FLOATS, DataType
 
 Array: TypeAlias = NDArray[Any]
@@ -31,7 +33,9 @@ def numpy_dtype(dtype: DataType) -> np.dtype[Any]:
 
 
 @functools.cache
-def float_info(kind: np.dtype[Any]) -> Any:
+def float_info(kind: Any) -> Any:
+    if not isinstance(kind, np.dtype):
+        return sys.modules["torch"].finfo(kind)
     if kind.name not in _FROM_ML_DTYPES:
         return np.finfo(kind)
     import ml_dtypes
@@ -39,15 +43,15 @@ def float_info(kind: np.dtype[Any]) -> Any:
     return ml_dtypes.finfo(kind)  # type: ignore[no-untyped-call]
 
 
-def is_integer(kind: np.dtype[Any]) -> bool:
-    return kind.kind in "iub"
+def is_integer(kind: Any) -> bool:
+    return kind.kind in "iub" if isinstance(kind, np.dtype) else not (kind.is_floating_point or kind.is_complex)
 
 
 def leaves(array: Array, label: str = "") -> Iterator[tuple[str, Array]]:
     """Yield the array, or each of a struct's plain members under its dotted name."""
-    if not array.dtype.names:
+    if not (members := getattr(array.dtype, "names", None)):
         yield label, array
-    for member in array.dtype.names or ():
+    for member in members or ():
         yield from leaves(array[member], f"{label}.{member}")
 
 
@@ -60,7 +64,9 @@ def portable(array: Array) -> Array:
 
 
 def as_double(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+    is_complex = array.dtype.kind == "c" if isinstance(array.dtype, np.dtype) else "complex" in dtype_name(array.dtype)
+    wide: Array = cast(array, "complex128" if is_complex else "float64")
+    return wide
 
 
 def widened_dtype(kind: np.dtype[Any], float_up_to_bytes: int = 0) -> np.dtype[Any]:
@@ -78,4 +84,7 @@ def widened_dtype(kind: np.dtype[Any], float_up_to_bytes: int = 0) -> np.dtype[A
 
 def non_finite_count(array: Array) -> int:
     floats = (leaf for _, leaf in leaves(array) if not is_integer(leaf.dtype))
-    return sum(leaf.size - int(np.count_nonzero(np.isfinite(leaf))) for leaf in floats)
+    xp = namespace(array)
+    # torch has few operations on 8-bit floats.
+    testable = (cast(each, "float32") if each.itemsize == 1 else each for each in floats)
+    return sum(size_of(each) - int(xp.count_nonzero(xp.isfinite(each))) for each in testable)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelfarm.arrays.namespaces import beside, size_of
 from kernelfarm.arrays.numpy_types import Array, float_info, numpy_dtype
 from kernelfarm.model.draws import bounds_of
 from kernelfarm.model.dtypes import DataType
@@ -92,19 +93,26 @@ def _floats(dtype: DataType, shape: tuple[int, ...], rng: np.random.Generator, d
     return values.astype(kind, copy=False)
 
 
+def shape_sample(values: Any, profile: Profile, rng: np.random.Generator, height: float) -> None:
+    """Give a profile, in place, to floats that a user's code has drawn. They stay within the range that they have."""
+    if size_of(values) >= _FEWEST_SHAPED:
+        _shape_floats(values, float(values.min()), float(values.max()), rng, Distribution((), profile, None, height))
+
+
 def _shape_floats(values: Array, low: float, high: float, rng: np.random.Generator, distribution: Distribution) -> None:
     """Values shrink towards the point of the range that is nearest to 0, and so stay within it."""
     origin = min(max(0.0, low), high)
     below, above = np.array([low - origin, high - origin]) * rng.uniform(0.9, 0.99, 2)
+    first, last = (0,) * values.ndim, (-1,) * values.ndim
     if origin:
         values -= origin
     if distribution.profile == Profile.RAMPED:
         _ramp(values, _RAMP[1])
-        ends = below or values.flat[0], above or values.flat[-1]
+        ends = below or values[first], above or values[last]
     else:
         _ramp(values, _QUIET)
         ends = distribution.height * (above or below / 2), distribution.height * (below or above / 2)
-    values.flat[0], values.flat[-1] = ends
+    values[first], values[last] = map(float, ends)
     if origin:
         values += origin
 
@@ -114,10 +122,10 @@ def _ramp(values: Array, top: float) -> Array:
     axes = [axis for axis, extent in enumerate(values.shape) if extent > 1]
     for axis in axes:
         ends = (top * _RAMP[0] / _RAMP[1]) ** (1 / len(axes)), top ** (1 / len(axes))
-        steps = np.arange(values.shape[axis], dtype=values.dtype)
+        steps: Array = np.arange(values.shape[axis], dtype=np.float64 if values.itemsize == 8 else np.float32)
         steps *= (ends[1] - ends[0]) / values.shape[axis]
         steps += ends[0]
-        values *= steps.reshape(-1, *[1] * (values.ndim - 1 - axis))
+        values *= beside(values, steps.reshape(-1, *[1] * (values.ndim - 1 - axis)))
     return values
 
 

@@ -1,6 +1,7 @@
 """`kfarm history`."""
 
 import contextlib
+import re
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -69,7 +70,7 @@ def history(
 
 def _benchmark_named(given: str) -> tuple[str, "Provenance | None"]:
     """A manifest stands for its own benchmark, and a bare name for every project's."""
-    if not (given.lower().endswith(".toml") or given.startswith("op:") or ".toml@" in given.lower()):
+    if not re.search(r"^op:|\.(toml|py(:\w+)?)(@|$)", given, re.IGNORECASE):
         return given, None
     from kernelfarm.client.selection import select
 

@@ -72,6 +72,9 @@ Labels = Annotated[list[str] | None, Option("--label", metavar="K=V", help="Reco
 TodaysManifest = Annotated[
     bool, Option("--todays-manifest", help="For BENCH@REV: use today's manifest, even if the revision has one.")
 ]
+Python = Annotated[
+    str | None, Option(metavar="NAME", help="The workers' Python environment. Default: the first that fits.")
+]
 Detach = Annotated[bool, Option("--detach", help="Return once the run is stored.")]
 
 
@@ -86,6 +89,7 @@ def keywords_of(function: Callable[..., object]) -> list[inspect.Parameter]:
 # TIMING is for every command that times jobs, and PLANNING for those that also plan them. The API has the same names.
 TIMING = (
     keyword("on", On),
+    keyword("python", Python),
     keyword("samples", Samples),
     keyword("warmup", Warmup),
     keyword("rotate", Rotate),

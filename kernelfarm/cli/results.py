@@ -25,7 +25,7 @@ def print_run(run: Run, built_only: bool = False, layers: bool = False) -> None:
     console, results = terminal.console(), run.results
     rows = {row.result.job: row for row in rows_of(results, paired=False)}
     titles, groups = {job: row.title for job, row in rows.items()}, by_place(results)
-    built_only |= any(result.ok and not result.timing for result in results)
+    built_only |= any(result.ok and not (result.timing or result.lease) for result in results)
     for place, members in groups.items():
         if place:
             console.print(text(place, "bold"))

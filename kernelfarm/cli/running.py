@@ -15,6 +15,9 @@ def run(
     sanitize: Annotated[
         bool, typer.Option("--sanitize", help="Run OpenCL kernels under Oclgrind, to find bad accesses and races.")
     ] = False,
+    interpret: Annotated[
+        bool, typer.Option("--interpret", help="Check Triton's kernels under its interpreter, and time nothing.")
+    ] = False,
     save: opt.Save = None,
     layers: opt.Layers = False,
     detach: opt.Detach = False,
@@ -24,7 +27,7 @@ def run(
     **options: Any,
 ) -> None:
     """Build, check and time benchmarks."""
-    overrides = opt.read(**options)
+    overrides = opt.read(interpret=interpret, **options)
     with open_farm(tracker, ca, detach) as farm:
         from kernelfarm.client.backfill import is_range
 
@@ -47,6 +50,7 @@ def build(
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="Write binaries and assembly here.")
     ] = None,
     on: opt.On = None,
+    python: opt.Python = None,
     sizes: opt.Sizes = None,
     defines: opt.Defines = None,
     build_timeout: opt.BuildTimeout = None,
@@ -56,7 +60,7 @@ def build(
     as_json: opt.Json = False,
 ) -> None:
     """Compile and verify benchmarks, and run nothing."""
-    overrides = opt.read(sizes=sizes, defines=defines, todays_manifest=todays_manifest)
+    overrides = opt.read(python=python, sizes=sizes, defines=defines, todays_manifest=todays_manifest)
     with open_farm(tracker, ca) as farm:
         with users_prints_on_stderr():
             started = farm.submit_build(

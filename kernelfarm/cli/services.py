@@ -45,6 +45,7 @@ _WORKER_OPTIONS = {
     "slurm": Annotated[
         bool | None, Option("--slurm", help="Keep to the cores, memory and GPUs that Slurm has granted this job.")
     ],
+    "python": _option(list[str], "NAME=PATH", "Offer this interpreter to Python kernels. Repeatable, best first."),
     "sandbox": _option(
         str, "auto|required|partial|off", "Default: auto: required if the tracker has tokens, or else partial."
     ),

@@ -85,6 +85,8 @@ class Farm:
         wait_for_device: float | None = None,
         seed: int | None = None,
         sanitize: bool = False,
+        interpret: bool = False,
+        python: str | None = None,
         priority: int = 0,
         save: PathLike | None = None,
         labels: Labels = None,
@@ -102,6 +104,8 @@ class Farm:
             wait_for_device=wait_for_device,
             seed=seed,
             sanitize=sanitize,
+            interpret=interpret,
+            python=python,
             priority=priority,
             save=save is not None,
         )
@@ -149,10 +153,11 @@ class Farm:
         defines: Mapping[str, object] | None = None,
         build_timeout: float | None = None,
         output: PathLike | None = None,
+        python: str | None = None,
         todays_manifest: bool = False,
     ) -> Run:
         """Build for each target, or else for the device that `on` selects. Binaries are written to `output`."""
-        overrides = Overrides(on=on, target=target, build_timeout=build_timeout, build_only=True)
+        overrides = Overrides(on=on, python=python, target=target, build_timeout=build_timeout, build_only=True)
         return self._plan_and_start(benchmarks, sizes, defines, None, overrides, todays_manifest, binaries=output)
 
     def compare(self, a: Side, b: Side, **options: Any) -> Comparisons:
@@ -162,7 +167,7 @@ class Farm:
     def submit_compare(self, a: Side, b: Side, **options: Any) -> Run:
         """A side is benchmarks, a Run, or text as `kfarm compare` takes it.
 
-        The options are margin, alpha, budget and accept, and those of submit() except for sanitize and save.
+        The options are margin, alpha, budget and accept, and those of submit() except for sanitize, interpret and save.
         """
         return self._comparer(**options).compare(a, b)
 

@@ -24,7 +24,7 @@ def is_named(job: Job, patterns: Sequence[str]) -> bool:
     """Only a pattern that looks like a path or a job's title is held against those, or k* would fit all kernels/."""
     for pattern in patterns:
         names = [job.name, *([job.title] if " " in pattern else [])]
-        if job.provenance and ("/" in pattern or pattern.lower().endswith(".toml")):
+        if job.provenance and ("/" in pattern or pattern.lower().endswith((".toml", ".py"))):
             names.append(job.provenance.path)
         if any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names):
             return True

@@ -18,7 +18,7 @@ Selectors: TypeAlias = str | Device | Sequence[str | Device]
 
 _COUNTS = ("samples", "warmup", "rotate", "seed")
 _SECONDS = ("timeout", "build_timeout", "wait_for_device")
-_TIMING_OPTIONS = ("on", "cache", "priority", *_COUNTS, *_SECONDS)
+_TIMING_OPTIONS = ("on", "python", "cache", "priority", *_COUNTS, *_SECONDS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,7 @@ class Overrides:
     """None keeps the job's own value. A bad value is refused here, before any work is done."""
 
     on: Selectors | None = None
+    python: str | None = None
     samples: int | None = None
     warmup: int | None = None
     rotate: int | None = None
@@ -35,6 +36,7 @@ class Overrides:
     wait_for_device: float | None = None
     seed: int | None = None
     sanitize: bool = False
+    interpret: bool = False
     priority: int = 0
     save: bool = False
     build_only: bool | None = None
@@ -50,6 +52,10 @@ class Overrides:
             raise UsageError(
                 f"--priority is a whole number from {LOWEST_PRIORITY} to {HIGHEST_PRIORITY}, not {self.priority!r}."
             )
+        if not isinstance(self.python, str | None):
+            raise UsageError(f"python is the name of a worker's environment, not {self.python!r}.")
+        if self.interpret and self.sanitize:
+            raise UsageError("--interpret is for Triton and --sanitize for OpenCL. Give one of them.")
         if self.cache not in (None, *CacheMode):
             raise UsageError(f"--cache is cold or warm, not '{self.cache}'.")
         if self.target is not None and self.on:
@@ -74,7 +80,7 @@ class Overrides:
         """Return each job once for each selector or target."""
         return [
             dataclasses.replace(job, policy=self._policy(job.policy), placement=placement)
-            for job in jobs
+            for job in (map(_only_python, jobs) if self.interpret else jobs)
             for placement in self._placements(job.placement)
         ]
 
@@ -87,24 +93,31 @@ class Overrides:
             timeout_s=self.timeout,
             build_timeout_s=self.build_timeout,
             seed=self.seed,
+            interpret=self.interpret or None,
         )
         if self.sanitize:  # a simulator is slow, and its timings mean nothing
             changes = {"samples": 1, "warmup": 0, "cache": CacheMode.WARM} | changes
         return dataclasses.replace(policy, save=self.save, **changes)
 
     def _placements(self, placement: Placement) -> list[Placement]:
-        changes = _given(wait_for_device_s=self.wait_for_device, build_only=self.build_only)
+        changes = _given(wait_for_device_s=self.wait_for_device, build_only=self.build_only, environment=self.python)
         if self.targets:
             return [dataclasses.replace(placement, target=target, **changes) for target in self.targets]
-        if not (self.on or self.sanitize):
+        if not (self.on or self.sanitize or self.interpret):
             return [dataclasses.replace(placement, **changes)]
-        given = self.on if isinstance(self.on, list | tuple) else [self.on or "opencl"]
+        given = self.on if isinstance(self.on, list | tuple) else [self.on or ("opencl" if self.sanitize else "cpu")]
         selectors = dict.fromkeys(each.id if isinstance(each, Device) else str(each) for each in given)
         suffix = f",{SANITIZER}" if self.sanitize else ""
         return [
             dataclasses.replace(placement, selector=selector + suffix, target=None, required=(), **changes)
             for selector in selectors
         ]
+
+
+def _only_python(job: Job) -> Job:
+    if not (programs := tuple(each for each in job.programs if each.is_python)):
+        raise UsageError(f"--interpret runs Triton's kernels, and {job.name} has no Python launch.")
+    return dataclasses.replace(job, programs=programs)
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -155,4 +155,12 @@ def _farm_environment() -> dict[str, str]:
         if paths := [path for path in environment.get(name, "").split(":") if path]:
             # Relative paths would break, since the farm runs in another working directory.
             environment[name] = ":".join(str(Path(path).expanduser().absolute()) for path in paths)
+    if offered := [
+        each.strip().partition("=") for each in environment.get("KFARM_PYTHON", "").split(",") if each.strip()
+    ]:
+        placed = (
+            name + sign + (str(Path(path).expanduser().absolute()) if "/" in path else path)
+            for name, sign, path in offered
+        )
+        environment["KFARM_PYTHON"] = ",".join(placed)
     return environment

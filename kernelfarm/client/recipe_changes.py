@@ -6,11 +6,12 @@ import functools
 import io
 import tempfile
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kernelfarm.client.connection import Connection
 from kernelfarm.client.downloads import Downloads
+from kernelfarm.manifest import python_syntax
 from kernelfarm.model.job import Argument, File, Job, Recipe, RecipeKind, macro_text
 
 _MOST_SAMPLED, _FEWEST_JUDGED = 1 << 16, 64
@@ -54,34 +55,34 @@ class RecipeJudge:
         if not (tree := self._tree(recipe)):
             return False
         takes_all = any(isinstance(node, ast.arguments) and node.kwarg for node in ast.walk(tree))
-        return takes_all or name in _names_in(tree)
+        return takes_all or name in python_syntax.names_in(tree)
 
     def _meaning(self, job: Job, recipe: Recipe) -> object:
         if not (tree := self._tree(recipe)):
             return recipe
         read = {name: macro_text(value) for name, value in job.defines.items() if self.reads(recipe, name)}
-        return ast.dump(tree), recipe.file and recipe.text, read
+        named = {PurePosixPath(path).name for path in python_syntax.paths_named_in(tree)}
+        data = [file.digest for file in recipe.modules if PurePosixPath(file.path).name in named]
+        return ast.dump(tree), recipe.file and recipe.text, recipe.arrays, read, data
 
     def _tree(self, recipe: Recipe) -> ast.AST | None:
         try:
-            return self._function(recipe.file, recipe.text) if recipe.file else ast.parse(recipe.text, mode="eval")
+            return self._function(recipe) if recipe.file else ast.parse(recipe.text, mode="eval")
         except (SyntaxError, ValueError, RecursionError):
             return None
 
-    def _read_function(self, file: File, name: str) -> ast.Module:
-        """Return the module without its docstrings, and without what the function can't reach."""
-        content = self._content(file)
-        module = ast.parse(content if isinstance(content, bytes) else content.read_bytes())
-        for node in ast.walk(module):
-            if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node) is not None:
-                del node.body[0]
-        reached, kept = {name}, list[ast.stmt]()
-        while True:
-            found = [each for each in module.body if not (bound := _bound_by(each)) or bound & reached]
-            if found == kept:
-                return ast.Module(kept, [])
-            kept = found
-            reached.update(*map(_names_in, kept))
+    def _read_function(self, recipe: Recipe) -> ast.Module:
+        """Return what the function can reach, in its own module and in those beside that."""
+        files = {file.path: file for file in recipe.files}
+
+        def read(path: str) -> bytes:
+            content = self._content(files[path])
+            return content if isinstance(content, bytes) else content.read_bytes()
+
+        if not python_syntax.parse(read(main := recipe.files[0].path)).is_whole:
+            raise SyntaxError
+        modules = python_syntax.reachable(main, recipe.text, files, read)
+        return ast.Module([statement for module in modules.values() for statement in module.body], [])
 
     def _spreads(self, buffer: Argument) -> list[tuple[float, ...] | None]:
         """For each member, measures that shrink as its values narrow, or None if there are too few to tell."""
@@ -121,20 +122,3 @@ class RecipeJudge:
     @functools.cached_property
     def _folder(self) -> Path:
         return Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="kfarm-")))
-
-
-def _names_in(tree: ast.AST) -> set[str]:
-    nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Name | ast.arg))
-    return {node.id if isinstance(node, ast.Name) else node.arg for node in nodes}
-
-
-def _bound_by(statement: ast.stmt) -> set[str]:
-    """Return the names that a statement only defines. It is empty for one that may do anything else."""
-    match statement:
-        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-            return {name}
-        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
-            return {name}
-        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
-            return {(each.asname or each.name).partition(".")[0] for each in aliases} - {"*"}
-    return set()

@@ -10,7 +10,7 @@ from typing import Any
 from kernelfarm.client import git
 from kernelfarm.client.checkouts import Copy
 from kernelfarm.client.harness import Harness
-from kernelfarm.manifest.benchmark import Benchmark, manifests_in, read_benchmark
+from kernelfarm.manifest.benchmark import Benchmark, is_python, load, manifests_in, read_benchmark, split_entry
 from kernelfarm.manifest.definition import Plan
 from kernelfarm.manifest.toml import read_toml
 from kernelfarm.model.errors import ManifestError, UsageError
@@ -58,11 +58,13 @@ def benchmarks_at(copy: Copy, path: Path, title: str, *, todays_manifest: bool) 
         return [PastBenchmark(read_at(copy, each), copy) for each in own]
     if not (todays := manifests_in(path)):
         raise UsageError(f"{title}: there is no such manifest at that revision ({copy.commit[:12]}), or today.")
-    return [_under_todays(copy, each) for each in todays]
+    return [(_under_todays_python if is_python(each) else _under_todays)(copy, each) for each in todays]
 
 
 def read_at(copy: Copy, manifest: Path) -> Benchmark:
     """`manifest` is in the copy."""
+    if is_python(manifest):
+        return load(manifest)
     return read_benchmark(manifest, _relocated(read_toml(manifest), copy, manifest.parent))
 
 
@@ -80,6 +82,24 @@ def _under_todays(copy: Copy, manifest: Path) -> PastBenchmark:
             harness.copy_in(path)
     harness.borrow(is_prepared=False)
     return PastBenchmark(read_benchmark(inside, table), copy, harness)
+
+
+def _under_todays_python(copy: Copy, benchmark: Path) -> PastBenchmark:
+    """Today's file stands for the manifest, and the modules that it imports are the commit's."""
+    from kernelfarm.manifest.python_benchmark import PythonDefinition
+
+    file, entry = split_entry(benchmark)
+    todays, inside = PythonDefinition(file, entry), copy.place_of(file)
+    assert inside
+    if not (used := todays.modules.files_reached_by(todays.entry)):
+        raise ManifestError(f"{file.name} holds the kernel itself, so today's file would time today's code.")
+    beside = [Path(os.path.normpath(file.parent / each.path)) for each in todays.modules.beside]
+    harness = Harness(copy, file.parent, beside, has_prepare=False)
+    harness.copy_in(file)
+    harness.borrow(is_prepared=False)
+    if all(Path(os.path.normpath(inside.parent / path)) in harness.borrowed for path in used):
+        raise ManifestError(f"{file.name}: that commit has none of the kernel's modules, such as '{used[0]}'.")
+    return PastBenchmark(load(inside.with_name(benchmark.name)), copy, harness)
 
 
 def _named_files(value: object, key: str = "") -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernelfarm.client import git
-from kernelfarm.manifest.benchmark import Benchmark, gather
+from kernelfarm.manifest.benchmark import Benchmark, gather, is_python, split_entry
 from kernelfarm.manifest.definition import Plan
 from kernelfarm.manifest.plan import Sweep, plan_each
 from kernelfarm.manifest.prepare import prepare
@@ -111,17 +111,29 @@ class Selection:
         else:
             tops = {each.top for each in self.chosen if each.top and each.provenance.may_share_project(provenance)}
             places = [top / provenance.path for top in tops]
-        return next((each for each in places if os.path.isfile(each)), None)  # noqa: PTH113 (it may be forbidden)
+        return next((each for each in places if _is_file(each)), None)
+
+
+def _is_file(benchmark: Path) -> bool:
+    return os.path.isfile(split_entry(benchmark)[0])  # noqa: PTH113 (Path's raises if it is forbidden)
+
+
+def _is_whole_name(given: str) -> bool:
+    return _exists(given) and "@" not in (split_entry(Path(given))[1] or "")
+
+
+def _exists(name: str) -> bool:
+    return os.path.lexists(split_entry(Path(name))[0] if is_python(Path(name)) else name)
 
 
 def split_revision(given: object) -> AtRevision | None:
     """A file that has the whole name wins. Both the path and the revision may contain "@", as in a@b/k@HEAD@{1}."""
     if isinstance(given, AtRevision):
         return given
-    if not isinstance(given, str) or "@" not in given or given.endswith(".toml") or os.path.lexists(given):
+    if not isinstance(given, str) or "@" not in given or given.endswith((".toml", ".py")) or _is_whole_name(given):
         return None
     signs = [found.start() for found in re.finditer(r"@(?!\{)", given)] or [given.index("@")]
-    at = next((at for at in reversed(signs) if os.path.lexists(given[:at])), signs[-1])
+    at = next((at for at in reversed(signs) if _exists(given[:at])), signs[-1])
     return AtRevision(Path(given[:at]), given[at + 1 :])
 
 
@@ -153,7 +165,7 @@ def select_stored(title: str, copy: "Copy", paths: Iterable[str]) -> Selection:
     from kernelfarm.client.revisions import PastBenchmark, read_at
 
     with _explaining(copy, title):
-        found = [read_at(copy, copy.folder / path) for path in sorted(set(paths)) if (copy.folder / path).is_file()]
+        found = [read_at(copy, copy.folder / path) for path in sorted(set(paths)) if _is_file(copy.folder / path)]
     chosen = [_located_in_copy(PastBenchmark(each, copy)) for each in found]
     return Selection(title, git.Revision(copy.commit), chosen)
 

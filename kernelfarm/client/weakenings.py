@@ -1,12 +1,13 @@
 """How B is checked less strictly than A, and which of its outputs must be held against A's."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
 from kernelfarm.client.recipe_changes import RecipeJudge
 from kernelfarm.model.draws import FULL_RANGE, bounds_of, may_be_widened
 from kernelfarm.model.expressions import evaluate
-from kernelfarm.model.job import Argument, Job, Recipe, RecipeKind, Role
+from kernelfarm.model.job import Argument, Job, Problem, Recipe, RecipeKind, Role
 from kernelfarm.model.tolerances import default_rtol
 
 # The default atol is rtol times the size of the answers, which only the device's host knows. They are taken to be
@@ -27,6 +28,7 @@ class CheckComparison:
     def weakenings(self) -> tuple[str, ...]:
         outputs = [each for each in self._a.buffers if each.is_output]
         found = [said for old in outputs for said in self._of_output(old)]
+        found += self._of_problem(self._a.problem, self._b.problem) if self._a.problem else ()
         if self._a.check and (self._is_strict or all(map(self._counterpart, outputs))):
             if not self._b.check:
                 found.append(f"check: '{self._a.check.text}' is gone.")
@@ -73,6 +75,26 @@ class CheckComparison:
     @property
     def _jobs(self) -> tuple[Job, Job]:
         return self._a, self._b
+
+    def _of_problem(self, old: Problem, new: Problem | None) -> Iterator[str]:
+        """Its outputs' shapes are known only on a device, so B's can't be held against A's."""
+        if new is None:
+            yield from ["reference: it is gone, so nothing holds B to A's check."] if self._is_strict else ()
+            return
+        if not self._are_same(old.reference, new.reference):
+            yield from ["reference: it has changed, and may pass other answers."] if self._is_strict else ()
+            return
+        if self._is_strict and not self._are_same(old.inputs, new.inputs):
+            yield "inputs: it has changed, and may give easier values."
+        for key, was, now in (("RTOL", old.rtol, new.rtol), ("ATOL", old.atol, new.atol)):
+            count = max(len(was), len(now))
+            for before, after in itertools.zip_longest(*(it * count if len(it) == 1 else it for it in (was, now))):
+                # A default follows from a dtype that isn't known here, so only 0 is certainly no looser than that.
+                if before != after and (not after or float(after) > float(before or 0)) and (before or after):
+                    values = (f"{float(each):g}" if each else "the default" for each in (before, after))
+                    verb = "is" if before and after else "may be"
+                    yield "{}: the tolerance {} looser. It was {}, and is {}.".format(key, verb, *values)
+                    break
 
     def _of_output(self, old: Argument) -> Iterator[str]:
         key, new = f"args.{old.name}", self._new.get(old.name)

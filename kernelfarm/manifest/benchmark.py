@@ -8,6 +8,7 @@ from typing import Any, Self
 from kernelfarm.manifest.definition import Definition
 from kernelfarm.manifest.toml import read_toml
 from kernelfarm.model.errors import UsageError
+from kernelfarm.model.languages import PYTHON_SUFFIX
 from kernelfarm.model.wording import as_text
 
 
@@ -49,12 +50,26 @@ class Benchmark:
 
 
 def load(path: str | os.PathLike[str]) -> Benchmark:
-    """Read a manifest, or look up "op:NAME". A manifest's sources are read each time that it is run."""
+    """Read a manifest, "FILE.py" or "FILE.py:FUNCTION", or look up "op:NAME". Sources are read at each run."""
     if built_in := _find_built_in(path):
         if len(built_in) > 1:
             raise UsageError(f"{path} is several benchmarks. Use load_all().")
         return built_in[0]
+    if is_python(Path(path)):
+        from kernelfarm.manifest.python_benchmark import PythonDefinition
+
+        return Benchmark._of(PythonDefinition(*split_entry(Path(path))))
     return read_benchmark(Path(path), read_toml(Path(path)))
+
+
+def split_entry(path: Path) -> tuple[Path, str | None]:
+    """Return the file and the function of "FILE.py:FUNCTION". Any other path is all file."""
+    name, _, entry = path.name.rpartition(":")
+    return (path.with_name(name), entry) if name.lower().endswith(PYTHON_SUFFIX) else (path, None)
+
+
+def is_python(path: Path) -> bool:
+    return split_entry(path)[0].suffix.lower() == PYTHON_SUFFIX
 
 
 def read_benchmark(path: Path, table: Mapping[str, Any]) -> Benchmark:
@@ -72,14 +87,15 @@ def load_all(path: str | os.PathLike[str]) -> list[Benchmark]:
     if not path.is_dir():
         return [load(path)]
     if not (manifests := manifests_in(path)):
-        raise UsageError(f"there is no manifest in {path}. `kfarm init` writes one to start from.")
+        hint = "A .py benchmark is named by itself, and " if any(path.glob(f"*{PYTHON_SUFFIX}")) else ""
+        raise UsageError(f"there is no manifest in {path}. {hint}`kfarm init` writes one to start from.")
     return [load(file) for file in manifests]
 
 
 def manifests_in(path: Path) -> list[Path]:
     """Return the manifests in and below a folder, or the one file."""
     if not path.is_dir():
-        return [path] if path.exists() else []
+        return [path] if split_entry(path)[0].exists() else []
     if not os.access(path, os.R_OK | os.X_OK):
         raise UsageError(f"the folder {path} can't be read: Permission denied.")
     visible = [file for file in sorted(path.rglob("*")) if "/." not in f"/{file.relative_to(path).as_posix()}"]

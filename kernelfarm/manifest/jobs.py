@@ -1,7 +1,8 @@
 """Turns one point of a manifest into a job."""
 
+import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kernelfarm.manifest.files import Files
@@ -13,7 +14,7 @@ from kernelfarm.manifest.sweep import Point
 from kernelfarm.model.draws import FULL_RANGE, validate_range
 from kernelfarm.model.dtypes import DataType, Value
 from kernelfarm.model.expressions import Expression, evaluate, evaluate_count
-from kernelfarm.model.job import Argument, DefineValue, Job, Policy, Recipe, Role
+from kernelfarm.model.job import Argument, DefineValue, Job, Policy, Recipe, Requirements, Role
 from kernelfarm.model.validation import validate_shape
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ class JobMaker:
     def job(self, point: Point, swept: set[str]) -> Job:
         programs, numbers = self._programs.programs(point), self._programs.numbers(point)
         arguments = {name: self._argument(name, spec, point) for name, spec in self._manifest.args.items()}
-        passed = {name for program in programs for launch in program.launches for name in launch.args}
+        passed = {
+            name for program in programs for launch in program.launches for name in (*launch.args, *launch.returns)
+        }
         for name, spec in self._manifest.args.items():
             if spec.expect and name not in passed:
                 raise KeyedError(
@@ -45,7 +48,7 @@ class JobMaker:
         }
         if on_client:
             arguments = self._client_arrays.resolve(on_client, point, arguments)
-        return Job(
+        job = Job(
             name=self._manifest.name,
             case=point.case,
             sizes=point.sizes,
@@ -61,6 +64,15 @@ class JobMaker:
             margin_s=self._manifest.margin_s,
             ungated=not self._manifest.gate,
         )
+        return self._with_requirements(job)
+
+    def _with_requirements(self, job: Job) -> Job:
+        """A function that takes torch's tensors needs an environment, whatever the kernel is written in."""
+        if (needs := self._recipes.requirements(job.recipes)) is None:
+            return job
+        needs |= _ml_dtypes_for(job.arguments)
+        programs = (dataclasses.replace(it, requirements=needs | (it.requirements or needs)) for it in job.programs)
+        return dataclasses.replace(job, programs=tuple(programs))
 
     def _check(self, point: Point, arguments: Mapping[str, Argument]) -> Recipe | None:
         if self._manifest.check is None:
@@ -130,6 +142,12 @@ class JobMaker:
             unordered_axis=len(spec.shape) - 1 if spec.ordered is False else None,
             **recipes,
         )
+
+
+def _ml_dtypes_for(arguments: Iterable[Argument]) -> Requirements:
+    """The checker holds a manifest's buffers in NumPy, which has these types only through that package."""
+    numbers = (number for each in arguments for number in each.dtype.numbers)
+    return Requirements(("ml_dtypes",) if any(it.is_small_float or it.name == "bfloat16" for it in numbers) else ())
 
 
 def _decimal(expression: Expression, names: Mapping[str, DefineValue]) -> str:

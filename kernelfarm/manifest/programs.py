@@ -1,20 +1,23 @@
 """Turns a manifest's launches into one program for each back end that can run them all."""
 
+import functools
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 from kernelfarm.manifest import launch_args
 from kernelfarm.manifest.files import Files
 from kernelfarm.manifest.problems import KeyedError, at_key
-from kernelfarm.manifest.schema import Manifest
+from kernelfarm.manifest.schema import LaunchSpec, Manifest
 from kernelfarm.manifest.sources import find_sources
 from kernelfarm.manifest.sweep import Point
 from kernelfarm.manifest.values import define
 from kernelfarm.model import languages, tensors
 from kernelfarm.model.backends import REGISTRY
 from kernelfarm.model.dtypes import round_up
+from kernelfarm.model.errors import suggest
 from kernelfarm.model.expressions import Expression, evaluate, evaluate_count
-from kernelfarm.model.job import Argument, DefineValue, Launch, Program, Source
+from kernelfarm.model.job import Argument, DefineValue, Launch, Program, Requirements, Role, Source
 
 MAX_TASKS = 1 << 20
 
@@ -29,7 +32,27 @@ class ProgramMaker:
         if not shared:
             each = "; ".join(f"launch[{at}] runs on {', '.join(sources)}" for at, sources in enumerate(offered))
             raise KeyedError("launch", f"no back end can run every launch: {each}. Add the missing sources.")
-        self._sources = {backend: [sources[backend] for sources in offered] for backend in shared}
+        unmixed = [each for each in shared if len({sources[each].python is None for sources in offered}) == 1]
+        if not unmixed:
+            problem = "some are Python and some aren't, and they can't share a process. Call the others from Python."
+            raise KeyedError("launch", problem)
+        self._sources = {backend: [sources[backend] for sources in offered] for backend in unmixed}
+        for index, spec in enumerate(manifest.launch):
+            for backend in unmixed:
+                with at_key(spec.key(index, backend, "returns")):
+                    self._check_returns(spec, backend, any(each.python for each in offered[index].values()))
+
+    def _check_returns(self, spec: LaunchSpec, backend: str, has_python: bool) -> None:
+        names, declared = spec.for_backend(backend).returns, self._manifest.args
+        if names and not has_python:
+            raise ValueError("only a Python entry returns its outputs. Pass them in args.")
+        for name in names:
+            if name not in declared:
+                raise ValueError(f"'{name}' is not in [args]. {suggest(name, declared)}")
+            if declared[name].resolved_role not in (Role.OUT, Role.INOUT, Role.SCRATCH):
+                raise ValueError(f"'{name}' is no output. Give it a shape, and an expect or a role.")
+        if len(set(names)) < len(names):
+            raise ValueError("it names an output twice.")
 
     def programs(self, point: Point) -> tuple[Program, ...]:
         programs, values = [], point.values
@@ -37,7 +60,13 @@ class ProgramMaker:
             sources = [self._source(at, backend, point) for at in range(len(self._manifest.launch))]
             distinct = tuple(dict.fromkeys(sources))
             launches = [self._launch(at, backend, distinct.index(each), values) for at, each in enumerate(sources)]
-            programs.append(Program(backend, distinct, tuple(launches)))
+            needs = [
+                each.python.requirements | Requirements((launch.arrays,))
+                for each, launch in zip(self._sources[backend], launches, strict=True)
+                if each.python
+            ]
+            requirements = functools.reduce(operator.or_, needs) if needs else None
+            programs.append(Program(backend, distinct, tuple(launches), requirements))
         return tuple(programs)
 
     def numbers(self, point: Point) -> list[Argument]:
@@ -69,6 +98,9 @@ class ProgramMaker:
         if entry is None:
             raise KeyedError(f"launch[{index}].entry", "it is missing. Add the name of the kernel's function.")
         sources = self._sources[backend][index]
+        if sources.python:
+            arrays = "torch" if sources.python.arrays == "torch" else REGISTRY[backend].python_arrays
+            return Launch(source, entry, args, arrays=arrays, returns=keys.returns)
         if sources.language in languages.FROM_TVM:
             if keys.parallel is not None:
                 raise KeyedError(spec.key(index, backend, "parallel"), "TVM's code starts its own tasks. Remove it.")

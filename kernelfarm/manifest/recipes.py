@@ -3,12 +3,15 @@
 import ast
 import builtins
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 
 from kernelfarm.manifest.files import Files
+from kernelfarm.manifest.python_modules import PythonModules
+from kernelfarm.manifest.python_syntax import bound_names
 from kernelfarm.manifest.values import RecipeSpec
 from kernelfarm.model.errors import suggest
-from kernelfarm.model.job import File, Recipe, RecipeKind
+from kernelfarm.model.job import File, Recipe, RecipeKind, Requirements
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ALWAYS_KNOWN = ("np", "rng", "shape")
@@ -19,6 +22,7 @@ class RecipeReader:
         self._files = files
         self._check_function = functools.cache(self._check_function_once)
         self._check_array = functools.cache(self._check_array_once)
+        self._modules = functools.cache(functools.partial(PythonModules, files))
 
     def read(self, spec: RecipeSpec, names: Sequence[str], shape: tuple[int, ...]) -> Recipe:
         """Return the recipe for anything that the device's host evaluates."""
@@ -27,16 +31,23 @@ class RecipeReader:
             _check_expression(spec.expression or "", known)
             return Recipe(RecipeKind.EXPRESSION, spec.expression or "")
         if spec.function:
-            file = self._files.get_text(spec.file)
-            self._check_function(file, spec.function, known)
-            return Recipe(RecipeKind.FUNCTION, spec.function, file)
+            return self._function(spec, known)
         self._check_array(file := self._files.get(spec.file), shape)
         return Recipe(RecipeKind.FILE, file=file)
 
     def read_check(self, spec: RecipeSpec, names: Sequence[str]) -> Recipe:
+        return self._function(spec, ("np", *names))
+
+    def requirements(self, recipes: Iterable[Recipe]) -> Requirements | None:
+        """Return what the functions that take torch's tensors need, or None if there are none."""
+        needs = [self._modules(each.file.path).requirements for each in recipes if each.arrays and each.file]
+        return functools.reduce(operator.or_, needs, Requirements(("torch",))) if needs else None
+
+    def _function(self, spec: RecipeSpec, known: tuple[str, ...]) -> Recipe:
         file, function = self._files.get_text(spec.file or ""), spec.function or ""
-        self._check_function(file, function, ("np", *names))
-        return Recipe(RecipeKind.FUNCTION, function, file)
+        self._check_function(file, function, known)
+        beside = self._modules(file.path).beside if spec.arrays else ()
+        return Recipe(RecipeKind.FUNCTION, function, file, arrays=spec.arrays, modules=beside)
 
     def _check_function_once(self, file: File, name: str, known: tuple[str, ...]) -> None:
         try:
@@ -45,7 +56,7 @@ class RecipeReader:
             raise ValueError(f"{file.path}:{error.lineno}: {error.msg}.") from None
         functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
         if name not in functions:
-            if not _bound_names(module) & {name, "*"}:
+            if not bound_names(module) & {name, "*"}:
                 raise ValueError(f"{file.path} has no function '{name}'. {suggest(name, functions)}")
         elif not functions[name].decorator_list:
             parameters = functions[name].args
@@ -83,20 +94,7 @@ def _check_expression(text: str, known: tuple[str, ...]) -> None:
     except (SyntaxError, RecursionError, MemoryError) as error:
         problem = getattr(error, "msg", "too deeply nested")
         raise ValueError(f"'{text[:80]}' is not a NumPy expression: {problem}.") from None
-    allowed = {*known, *vars(builtins), *_bound_names(tree)}
+    allowed = {*known, *vars(builtins), *bound_names(tree)}
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node.id not in allowed:
             raise ValueError(f"in '{text[:80]}', '{node.id}' is unknown here. {suggest(node.id, known)}")
-
-
-def _bound_names(tree: ast.AST) -> set[str]:
-    names = set()
-    for node in ast.walk(tree):
-        match node:
-            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
-                names.add(name)
-            case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-                names.add(name)
-            case ast.alias():
-                names.add(node.asname or node.name)
-    return names

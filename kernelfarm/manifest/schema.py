@@ -111,6 +111,7 @@ class LaunchKeys(Table):
     compiler: Annotated[str, PlainValidator(values.compiler)] | None = None
     cooperative: Flag = False
     cluster: Axes | None = None
+    returns: Texts = ()
 
     @model_validator(mode="after")
     def _has_one_geometry(self) -> Self:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kernelfarm.manifest.files import Files
 from kernelfarm.manifest.problems import KeyedError, at_key
+from kernelfarm.manifest.python_modules import PythonModules
 from kernelfarm.manifest.schema import LaunchKeys, LaunchSpec
 from kernelfarm.manifest.text import decode
 from kernelfarm.model import languages, tvm_archive
@@ -38,8 +39,11 @@ class Libraries(NamedTuple):
 class LaunchSources:
     """What one launch builds on one back end. Its headers may depend on the defines."""
 
-    def __init__(self, files: Files, keys: LaunchKeys, source: Source, libraries: Libraries) -> None:
+    def __init__(
+        self, files: Files, keys: LaunchKeys, source: Source, libraries: Libraries, python: PythonModules | None = None
+    ) -> None:
         self._files, self._flags, self._source, self.libraries = files, Flags.parse(keys.flags), source, libraries
+        self.python = python
         self.language, self.has_host_entries = source.language, source.has_host_entries
         self._with_headers = functools.cache(self._find_headers)
 
@@ -96,13 +100,22 @@ class LaunchSources:
 
 def find_sources(files: Files, spec: LaunchSpec, index: int) -> dict[str, LaunchSources]:
     """Return the sources of one launch, for each back end that has any."""
-    found = {}
+    found, read_python = {}, functools.cache(functools.partial(PythonModules, files))
     for backend in languages.BACKENDS:
         keys, key = spec.for_backend(backend), functools.partial(spec.key, index, backend)
         with at_key(key("include_dirs")):
             folders = _include_dirs(files, keys)
         with at_key(key("source")):
-            units = _choose(files, keys.source or (), backend, is_for_backend=keys.source != spec.source)
+            scripts = [path for path in keys.source or () if path.lower().endswith(languages.PYTHON_SUFFIX)]
+            others, is_for_backend = [it for it in keys.source or () if it not in scripts], keys.source != spec.source
+            may_run_python = bool(scripts) and backend in languages.PYTHON_BACKENDS
+            units = _choose(files, others, backend, is_for_backend and not may_run_python)
+            # Python runs wherever the launch has no file of the back end's own.
+            python = read_python(scripts[0]) if may_run_python and not units else None
+        if python and (python.arrays != "cupy" or REGISTRY[backend].python_arrays == "cupy"):
+            beside = dict.fromkeys((*python.beside, *map(files.get_text, scripts[1:])))
+            source = Source(languages.PYTHON, (python.main, *beside))
+            found[backend] = LaunchSources(files, keys, source, Libraries(), python)
         if not units:
             continue
         language = "c++" if any(unit.language == "c++" for unit in units) else units[0].language
@@ -175,7 +188,8 @@ def _choose(files: Files, paths: Sequence[str], backend: str, is_for_backend: bo
 
 def _describe(files: Files, path: str) -> Unit:
     if (language := languages.language_of(path)) is None:
-        raise ValueError(f"'{path[:80]}' must be a file name that ends in {', '.join(languages.LANGUAGE_OF_SUFFIX)}.")
+        suffixes = ", ".join((*languages.LANGUAGE_OF_SUFFIX, languages.PYTHON_SUFFIX))
+        raise ValueError(f"'{path[:80]}' must be a file name that ends in {suffixes}.")
     file = files.get(path) if language in languages.BINARY else files.get_text(path)
     if language == "llvm" and (triple := _TRIPLE.search(files.read(file))):
         language = languages.LANGUAGE_OF_ARCHITECTURE.get(decode(triple[1]), language)

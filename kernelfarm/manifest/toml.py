@@ -26,7 +26,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ManifestError(f"{path}: its tables or lists are nested too deeply.") from None
     except ValueError as error:
         if path.suffix.lower() != ".toml":
-            problem = "this is not a manifest. Name a .toml file that describes the kernel; see `kfarm init`."
+            problem = "this is not a manifest. Name a .py benchmark or a .toml file; see `kfarm init`."
         elif type(error) is ValueError:  # Python refuses to read an integer that would take it so long
             problem = _LONG_NUMBER
         else:

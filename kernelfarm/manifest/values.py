@@ -31,6 +31,7 @@ class RecipeSpec:
     function: str | None = None
     on_client: bool = False
     given: Any = None
+    arrays: str = ""
 
 
 def plain(value: object) -> object:
@@ -159,20 +160,24 @@ def recipe(value: object) -> RecipeSpec:
 
 
 def _recipe_table(table: Mapping[Any, object]) -> RecipeSpec:
-    keys = ("file", "function", "on")
+    keys = ("file", "function", "on", "arrays")
     for key in table:
         if key not in keys:
             raise ValueError(f"there is no key '{key}'. {suggest(str(key), keys)}")
     if set(table) == {"file"}:
         return RecipeSpec(file=text(table["file"]))
     if "function" not in table or "file" in table:
-        raise ValueError("give either a file or a function. Only a function takes 'on'.")
+        raise ValueError("give either a file or a function. Only a function takes 'on' or 'arrays'.")
     path, _, name = text(table["function"]).rpartition(":")
     if not (path and name.isidentifier()):
         raise ValueError(f"'{table['function']}' should name a file and a function, as \"ref.py:make\" does.")
     if table.get("on", "device") not in ("client", "device"):
         raise ValueError(f'on is "client" or "device", not {table["on"]!r}.')
-    return RecipeSpec(file=path, function=name, on_client=table.get("on") == "client")
+    if (arrays := keyword(table.get("arrays", "numpy"))) not in ("numpy", "torch"):
+        raise ValueError(f'arrays is "numpy" or "torch", not {table["arrays"]!r}.')
+    if (on_client := table.get("on") == "client") and arrays == "torch":
+        raise ValueError('with arrays = "torch" it runs on the job\'s device. Remove on = "client".')
+    return RecipeSpec(file=path, function=name, on_client=on_client, arrays="torch" if arrays == "torch" else "")
 
 
 def check(value: object) -> RecipeSpec:

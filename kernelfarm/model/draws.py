@@ -25,7 +25,12 @@ def last_draws(arguments: Sequence[Argument]) -> tuple[int, ...]:
     """Return the draws that are checked after the samples."""
     shaped = (each for each in arguments if each.is_drawn or (each.init and each.init.later_draws))
     largest = max((math.prod(each.shape) for each in shaped), default=0)
-    reduces = any(each.is_output and 0 < math.prod(each.shape) * _REDUCTION <= largest for each in arguments)
+    return draws_after_samples(largest, [each for each in arguments if each.is_output])
+
+
+def draws_after_samples(largest_input: int, outputs: Sequence[Argument]) -> tuple[int, ...]:
+    """`largest_input` is a number of elements."""
+    reduces = any(0 < math.prod(each.shape) * _REDUCTION <= largest_input for each in outputs)
     return (WIDE_DRAW, SPIKED_DRAW) if reduces else (WIDE_DRAW,)
 
 

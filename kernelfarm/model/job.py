@@ -386,14 +386,16 @@ class Job:
         for side in self.sides:
             yield from (file for recipe in side.recipes for file in recipe.files)
 
-    def libraries(self) -> Iterator[File]:
+    def loaded_files(self) -> Iterator[File]:
+        """Yield the files that a runner loads as they are: libraries, and Python."""
         for program in (program for side in self.sides for program in side.programs):
+            yield from (file for source in program.sources if source.language == PYTHON for file in source.files)
             for launch in program.launches:
                 yield from launch.own_libs
 
     def files(self) -> Iterator[File]:
         yield from self.array_files()
-        yield from self.libraries()
+        yield from self.loaded_files()
         for program in (program for side in self.sides for program in side.programs):
             for source in program.sources:
                 yield from source.files

@@ -1,7 +1,7 @@
 """What became of a job. See proto/kernelfarm/v1/result.proto."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
@@ -83,6 +83,11 @@ class Resources:
     shared_bytes: int | None = None
     registers: int | None = None
     spilled_bytes: int | None = None
+
+    @staticmethod
+    def most(uses: Iterable["Resources"]) -> "Resources":
+        by_field = zip(*map(dataclasses.astuple, uses), strict=True)
+        return Resources(*(max((it for it in amounts if it is not None), default=None) for amounts in by_field))
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,27 @@ from kernelfarm.model.backends import REGISTRY
 from kernelfarm.model.draws import validate_range
 from kernelfarm.model.dtypes import FORMATS, DataType
 from kernelfarm.model.errors import UsageError
-from kernelfarm.model.job import Argument, Job, Pairing, Placement, Policy, Program, RecipeKind, Role, Source
-from kernelfarm.model.languages import BACKEND_OF_LANGUAGE, FROM_TVM, GENERATED, LANGUAGE_OF_COMPILER, PYTHON
+from kernelfarm.model.job import (
+    Argument,
+    Job,
+    Pairing,
+    Placement,
+    Policy,
+    Problem,
+    Program,
+    RecipeKind,
+    Requirements,
+    Role,
+    Source,
+)
+from kernelfarm.model.languages import (
+    BACKEND_OF_LANGUAGE,
+    FROM_TVM,
+    GENERATED,
+    LANGUAGE_OF_COMPILER,
+    PYTHON,
+    PYTHON_BACKENDS,
+)
 from kernelfarm.model.overview import Context
 from kernelfarm.model.selector import Selector
 from kernelfarm.model.target import Target
@@ -23,6 +42,8 @@ MAX_AXES = 32  # NumPy's own limit is not much higher
 MAX_LABELS, MAX_LABEL_LENGTH = 64, 1000
 MAX_REQUIRED = 1000
 MAX_ROTATED = 1024
+_ARRAYS = ("numpy", "cupy", "torch")
+_DECIMAL = re.compile(r"\d{1,30}(\.\d{0,30})?(e[+-]?\d{1,3})?")
 
 
 def validate_policy(policy: Policy) -> None:
@@ -92,6 +113,11 @@ def validate_job(job: Job) -> None:
     _require(0 < len(job.programs) == len(set(job.backends)), "it needs one program for each back end.")
     for program in job.programs:
         _validate_program(program, names)
+        needs_environment = any(recipe.arrays for recipe in job.recipes)
+        _require(bool(program.requirements) or not needs_environment, "its recipes' requirements are missing.")
+        _require(program.is_python or not job.policy.interpret, "--interpret is for Triton, and it isn't Python.")
+    if job.problem:
+        _validate_problem(job, job.problem)
     for file in job.files():
         _require(bool(DIGEST.fullmatch(file.digest)), f"'{file.path}' has a malformed digest.")
         _validate_path(file.path)
@@ -102,11 +128,41 @@ def validate_job(job: Job) -> None:
         _validate_pairing(job, job.pairing)
 
 
+def _validate_problem(job: Job, problem: Problem) -> None:
+    is_plain = not (job.arguments or job.check) and all(it.is_python and len(it.launches) == 1 for it in job.programs)
+    _require(is_plain, "a job with a problem has one Python launch, and no arguments.")
+    are_functions = all(it.kind == RecipeKind.FUNCTION and it.file and it.arrays for it in job.recipes)
+    _require(are_functions, "a problem's inputs and reference are functions.")
+    for text in filter(None, (*problem.rtol, *problem.atol)):
+        _require(bool(_DECIMAL.fullmatch(text)), f"the tolerance '{text[:40]}' is not a number of 0 or more.")
+
+
+def _validate_python(program: Program) -> None:
+    _require(program.backend in PYTHON_BACKENDS, f"{program.backend} runs no Python.")
+    is_whole = all(each.language == PYTHON for each in program.sources) and program.requirements is not None
+    _require(is_whole, "if one source is Python, each must be, and the program has requirements.")
+    _require(all(each.arrays in _ARRAYS for each in program.launches), "a Python launch names whose arrays it gets.")
+
+
+def _validate_requirements(requirements: Requirements) -> None:
+    from packaging.requirements import Requirement  # slow to load, and most jobs have none
+    from packaging.specifiers import SpecifierSet
+
+    try:
+        SpecifierSet(requirements.python)
+        for wanted in map(Requirement, requirements.dependencies):
+            if wanted.marker:
+                wanted.marker.evaluate()
+    except (ValueError, LookupError) as error:
+        raise UsageError(f"its requirements can't be read: {str(error).splitlines()[0]}.") from None
+
+
 def _validate_pairing(job: Job, pairing: Pairing) -> None:
     validate_test(pairing.margin, pairing.alpha, pairing.budget_s)
     _require(pairing.baseline.pairing is None, "its baseline has a pairing too.")
     _require(set(job.backends) == set(pairing.baseline.backends), "its baseline has other back ends.")
     _require(not (job.placement.build_only or job.policy.save), "a comparison can't only build, or save its arrays.")
+    _require(not job.policy.interpret, "an interpreted job has no timing to compare.")
     _require(0 <= pairing.margin_s < math.inf, "its margin_s is a number of seconds.")
     validate_job(pairing.baseline)
     if pairing.gate:
@@ -154,6 +210,10 @@ def _validate_argument(argument: Argument) -> None:
 def _validate_program(program: Program, arguments: set[str]) -> None:
     _require(program.backend in REGISTRY, f"there is no back end '{program.backend}'.")
     _require(bool(program.launches), "a program has no launch.")
+    if program.is_python:
+        _validate_python(program)
+    if program.requirements:
+        _validate_requirements(program.requirements)
     for source in program.sources:
         if program.is_generated:
             named = source == Source(GENERATED, (), kernel=source.kernel) and IDENTIFIER.fullmatch(source.kernel)
@@ -170,7 +230,7 @@ def _validate_program(program: Program, arguments: set[str]) -> None:
     for launch in program.launches:
         whose = f"the launch of '{launch.entry}'"
         _require(0 <= launch.source < len(program.sources), f"{whose} has no source.")
-        _require(arguments.issuperset(launch.args), f"{whose} passes an unknown argument.")
+        _require(arguments.issuperset((*launch.args, *launch.returns)), f"{whose} passes an unknown argument.")
         source = program.sources[launch.source]
         is_call = source.has_host_entries or source.language in (*FROM_TVM, PYTHON)
         axes = (1, 2, 3) if REGISTRY[program.backend].has_grid and not (program.is_generated or is_call) else (0,)

@@ -6,11 +6,12 @@ import dataclasses
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from kernelfarm.model.job import File
+from kernelfarm.model.environments import Wish
+from kernelfarm.model.job import File, Job
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import BuildTask, Outcome, Product
 from kernelfarm.worker.child_folders import remove_tree
-from kernelfarm.worker.child_pool import ChildPool
+from kernelfarm.worker.child_pool import ChildPool, Reuse
 from kernelfarm.worker.children import Child, ChildError
 from kernelfarm.worker.compiling import OUTPUT, shorten
 from kernelfarm.worker.context import WorkerContext
@@ -20,16 +21,20 @@ from kernelfarm.worker.link import SetPhase
 TAKEN_PER_SLOT = 3
 # A new child first loads its compilers, which isn't part of any build.
 START_PATIENCE_S = 60.0
+PYTHON_COMPILER = "kernelfarm.python.compiler"
 
 
 async def build(
-    context: WorkerContext, compilers: ChildPool, slots: asyncio.Semaphore, task: BuildTask, set_phase: SetPhase
+    context: WorkerContext, compilers: ChildPool | None, slots: asyncio.Semaphore, task: BuildTask, set_phase: SetPhase
 ) -> Outcome:
-    """The children in `compilers` host a CompilerHost."""
+    """The children in `compilers` host a CompilerHost. Python is built in its environment instead."""
+    blobs, job = context.blobs, task.request.job
+    compilers = _python_compilers(context, job) if job else compilers
+    assert compilers
     if task.revalidate:
         return await _revalidate(context, compilers, task, task.revalidate, set_phase)
-    blobs, source = context.blobs, task.request.source
-    digests = [file.digest for file in source.files]
+    sources = job.programs[0].sources if job else [task.request.source]
+    digests = list({file.digest for source in sources for file in source.files})
     with contextlib.ExitStack() as held:
         set_phase("waiting for a slot there")
         async with blobs.holding(digests), slots, context.share_cores(set_phase), _compiler(compilers, task) as child:
@@ -44,6 +49,14 @@ async def build(
         published = await blobs.publish(made)
     artifacts, dependencies = tuple(map(File, names, published)), published[-1] if record else None
     return Outcome(product=dataclasses.replace(product, artifacts=artifacts, dependencies=dependencies))
+
+
+def _python_compilers(context: WorkerContext, job: Job) -> ChildPool:
+    """Its child serves one build, since a user's module can leave anything behind."""
+    wish = Wish.of(job, job.programs[0])
+    assert wish
+    forks = context.environments.forks_for(wish, [PYTHON_COMPILER])
+    return ChildPool(forks, f"{PYTHON_COMPILER}:PythonCompiler", keeps_cache=True, reuse=Reuse.NONE)
 
 
 async def _revalidate(

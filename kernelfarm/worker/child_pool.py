@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Sequence
+from enum import Enum, auto
 
 from kernelfarm.worker.children import Child, ForkServer
 
@@ -10,6 +11,14 @@ from kernelfarm.worker.children import Child, ForkServer
 USES_PER_CHILD = 500
 # Loading a compiler is slow, so users who take turns each keep theirs.
 _KEPT_FOR_OTHERS = 4
+
+
+class Reuse(Enum):
+    WHILE_SOUND = auto()
+    # Each child serves once, and the next is forked as soon as it has gone.
+    FRESH = auto()
+    # The same, but none is kept ready.
+    NONE = auto()
 
 
 class ChildPool:
@@ -23,9 +32,10 @@ class ChildPool:
         shared: Sequence[int] = (),
         has_devices: bool = False,
         keeps_cache: bool = False,
+        reuse: Reuse = Reuse.WHILE_SOUND,
     ) -> None:
         self._spawn = functools.partial(forks.spawn, hosted, *arguments, shared=shared, has_devices=has_devices)
-        self._keeps_cache = keeps_cache
+        self._keeps_cache, self._reuse = keeps_cache, reuse
         # One that shares memory with its successor would see the next user's data.
         self._most_of_others = 0 if shared else _KEPT_FOR_OTHERS
         self._idle: list[Child] = []
@@ -51,10 +61,11 @@ class ChildPool:
 
     async def give_back(self, child: Child) -> None:
         child.uses += 1
-        if child.sound and not child.busy and child.uses < USES_PER_CHILD:
+        if self._reuse == Reuse.WHILE_SOUND and child.sound and not child.busy and child.uses < USES_PER_CHILD:
             self._idle.append(child)
-        else:
-            await child.kill()
+            return
+        await child.kill()
+        if self._reuse != Reuse.NONE:
             self._idle.append(self._spawn())
 
     async def call_in_new_child(self, method: str, *arguments: object) -> None:
@@ -69,6 +80,10 @@ class ChildPool:
         """Kill those that have been used, and so hold memory or a device."""
         while child := self._pop_newest(lambda child: child.uses > 0):
             await child.kill()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
 
     async def _find(self, user: str | None) -> Child:
         while child := self._pop_newest(lambda child: child.user in (user, None)):

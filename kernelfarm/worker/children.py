@@ -43,6 +43,25 @@ class ChildError(Exception):
         self.orphaned = orphaned
 
 
+@dataclasses.dataclass(frozen=True)
+class Interpreter:
+    path: str = sys.executable
+    # Set for it, or with None removed.
+    variables: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    # The worker's own packages and modules that it imports, if it is another interpreter than the worker's.
+    lent: tuple[Path, ...] = ()
+
+    @property
+    def command(self) -> list[str]:
+        if not self.lent:
+            return [self.path, "-Pm", "kernelfarm.worker.fork_server"]
+        folders = json.dumps({each.stem: str(each.parent) for each in self.lent})
+        return [self.path, "-P", str(Path(__file__).with_name("lend_modules.py")), folders]
+
+
+_OWN_INTERPRETER = Interpreter()
+
+
 class ForkServer:
     def __init__(
         self,
@@ -51,12 +70,18 @@ class ForkServer:
         environment: Mapping[str, str],
         policy: SandboxPolicy,
         scratch: Path,
+        interpreter: Interpreter = _OWN_INTERPRETER,
+        caches: DriverCaches | None = None,
     ) -> None:
-        self.policy, self.scratch, self.caches = policy, scratch, DriverCaches(scratch)
+        self.policy, self.scratch, self.caches = policy, scratch, caches or DriverCaches(scratch)
+        self._command = interpreter.command
+        policy = dataclasses.replace(policy, readable=(*policy.readable, *map(str, interpreter.lent)))
         self._arguments = [",".join(map(str, cpus)), json.dumps(dataclasses.asdict(policy)), *preload]
-        self._environment = {**policy.environment(os.environ), "TMPDIR": str(scratch), **environment}
+        variables = {**policy.environment(os.environ), "TMPDIR": str(scratch), **environment, **interpreter.variables}
+        self._environment = {name: value for name, value in variables.items() if value is not None}
         # Handles to the children that SIGKILL didn't end.
         self._undying: list[int] = []
+        self._is_closed = False
         self._start()
 
     @property
@@ -67,9 +92,17 @@ class ForkServer:
     def is_frozen(self) -> bool:
         return _is_stopped(self._process.pid)
 
+    def children_ids(self) -> list[int]:
+        try:
+            return list(
+                map(int, Path(f"/proc/{self._process.pid}/task/{self._process.pid}/children").read_text().split())
+            )
+        except OSError:
+            return []
+
     def replace(self, failed: "subprocess.Popen[bytes]") -> None:
         """Start another, unless that has been done. The children of the one that failed die with it."""
-        if failed is self._process:
+        if failed is self._process and not self._is_closed:
             failed.kill()
             self._control.close()
             self._start()
@@ -88,7 +121,7 @@ class ForkServer:
         self._control.setblocking(False)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-Pm", "kernelfarm.worker.fork_server", str(theirs.fileno()), *self._arguments],
+                [*self._command, str(theirs.fileno()), *self._arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -102,7 +135,7 @@ class ForkServer:
         if self._process.poll() is not None or self.is_frozen:
             self.replace(self._process)
         pairs = [socket.socketpair() for _ in range(3)]
-        with contextlib.suppress(ConnectionError, BlockingIOError):  # the child's first call then finds it orphaned
+        with contextlib.suppress(OSError):  # the child's first call then finds it orphaned
             socket.send_fds(self._control, [b"f"], [*(theirs.fileno() for _, theirs in pairs), *shared])
         for ours, theirs in pairs:
             theirs.close()
@@ -111,6 +144,7 @@ class ForkServer:
 
     def close(self) -> None:
         """Kill every child, and wait until they are gone."""
+        self._is_closed = True
         self._control.close()
         self._process.terminate()
         self._process.send_signal(signal.SIGCONT)
@@ -196,6 +230,15 @@ class Child:
         )
 
     @property
+    def has_started(self) -> bool:
+        return bool(self._process_id)
+
+    async def wait_for_start(self) -> None:
+        """Its id is sent before any user's code has run there, so that can be trusted. If it has died, return too."""
+        with contextlib.suppress(ConnectionError):
+            self._process_id = self._process_id or PROCESS_ID.unpack(await self._receive(PROCESS_ID.size))[0]
+
+    @property
     def has_ignored_its_call(self) -> bool:
         """Whether it has yet to read what it was last sent. A timeout is then no fault of that work's."""
         return any(fcntl.ioctl(self._channel, termios.TIOCOUTQ, bytes(4)))
@@ -219,8 +262,7 @@ class Child:
     async def answer(self, returns: Any = Any) -> Any:
         """Return what the method did, which must be of the type `returns`."""
         try:
-            # This was sent before any user's code ran there, so it can be trusted.
-            self._process_id = self._process_id or PROCESS_ID.unpack(await self._receive(PROCESS_ID.size))[0]
+            await self.wait_for_start()
             kind, has_children, length = ANSWER_HEADER.unpack(await self._receive(ANSWER_HEADER.size))
             if kind not in list(Answer) or length > MAX_ANSWER_BYTES:
                 raise ValueError
@@ -245,6 +287,10 @@ class Child:
 
     def resume(self) -> None:
         self._signal(signal.SIGCONT)
+
+    def ask_for_stack(self) -> None:
+        """A child that has imported a user's Python answers this by writing where that code is."""
+        self._signal(signal.SIGUSR1)
 
     def _signal(self, number: int) -> None:
         # The id of a child that has died may be another process's by now. Its next call will say how it died.

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from kernelfarm.model.errors import UsageError
 from kernelfarm.worker.blob_cache import BlobCache
-from kernelfarm.worker.children import ForkServer
+from kernelfarm.worker.children import ForkServer, Interpreter
+from kernelfarm.worker.environments import Environments
 from kernelfarm.worker.host import core_units
 from kernelfarm.worker.host_lock import HostLocks
 from kernelfarm.worker.link import SetPhase
@@ -30,6 +31,11 @@ class WorkerContext:
     locks: HostLocks
     blobs: BlobCache
     folder: WorkFolder
+    environments: Environments
+
+    @property
+    def fork_servers(self) -> list[ForkServer]:
+        return [self.forks, *self.environments.fork_servers]
 
     def share_cores(self, set_phase: SetPhase = lambda _: None) -> contextlib.AbstractAsyncContextManager[None]:
         """Hold this around work that would disturb a timing on the same cores."""
@@ -60,5 +66,10 @@ def open_context(
     folder = WorkFolder(scratch)
     blobs = BlobCache(settings.address, folder.blobs, settings.cache_bytes)
     forks = ForkServer(preload, settings.cpus, environment, policy, scratch)
-    with temporary, contextlib.closing(forks), contextlib.closing(blobs):
-        yield WorkerContext(settings.cpus, forks, locks, blobs, folder)
+
+    def start_forks(modules: Sequence[str], interpreter: Interpreter) -> ForkServer:
+        return ForkServer(modules, settings.cpus, environment, policy, scratch, interpreter, forks.caches)
+
+    environments = Environments(settings.interpreters, start_forks)
+    with temporary, contextlib.closing(forks), contextlib.closing(environments), contextlib.closing(blobs):
+        yield WorkerContext(settings.cpus, forks, locks, blobs, folder, environments)

@@ -161,7 +161,7 @@ def _preload(modules: list[str]) -> None:
     # After a reference is computed, OpenBLAS's threads would spin on the cores that are about to be timed.
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
     for module in modules:
-        with contextlib.suppress(ImportError, OSError):  # a child that needs it will say so
+        with contextlib.suppress(Exception):  # a child that needs it will say so
             importlib.import_module(module)
     del os.environ["OPENBLAS_THREAD_TIMEOUT"]
     gc.freeze()

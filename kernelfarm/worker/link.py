@@ -72,10 +72,9 @@ class TrackerLink:
         return None
 
     def update(self, info: WorkerInfo) -> None:
-        """Tell the tracker that the devices have changed."""
-        self._info = dataclasses.replace(
-            self._info, offers=info.offers, toolchains=info.toolchains, problems=info.problems
-        )
+        """Tell the tracker that the devices, compilers or environments have changed."""
+        changed = {name: getattr(info, name) for name in ("offers", "toolchains", "problems", "environments")}
+        self._info = dataclasses.replace(self._info, **changed)
         self._news.set()
 
     async def serve(self, draining: asyncio.Event) -> None:

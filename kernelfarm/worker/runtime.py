@@ -21,6 +21,10 @@ PROCESS_ID = CALL_HEADER = struct.Struct("<I")
 # The kind of answer, whether the child has left processes or threads running, and the answer's length.
 ANSWER_HEADER = struct.Struct("<B?I")
 
+# A child that runs a user's Python keeps this in its own folder: where the sources are, and then its stack at a crash
+# or at SIGUSR1.
+STACK_FILE = "stack.txt"
+
 Host = Callable[[str, list[Any]], object]
 
 

@@ -8,9 +8,10 @@ import math
 import os
 import re
 import shlex
+import shutil
 import socket
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelfarm.model.access import TokenRole
@@ -43,6 +44,8 @@ class WorkerSettings:
     exit_when_idle_s: float | None = None
     probes: tuple[str, int] | None = None
     allocation: Allocation | None = None
+    # The paths of the interpreters that the operator has named.
+    interpreters: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -65,6 +68,7 @@ class WorkerSettings:
         exit_when_idle: float | None = None,
         probes: str | None = None,
         slurm: bool | None = None,
+        python: Sequence[str] | None = None,
         hidden: Sequence[Path] = (),
     ) -> "WorkerSettings":
         if name is not None and not re.fullmatch(r"[\w.-]{1,200}", name):
@@ -113,6 +117,7 @@ class WorkerSettings:
             exit_when_idle,
             split_host_and_port(probes) if probes else None,
             allocation,
+            _interpreters(python or _variable("python").split(",")),
         )
 
     @staticmethod
@@ -132,6 +137,22 @@ def find_tracker(url: str | None, ca: str | None, role: TokenRole) -> Address:
 
 def _variable(option: str) -> str:
     return os.environ.get(f"KFARM_{option.upper().replace('-', '_')}", "")
+
+
+def _interpreters(given: Sequence[str]) -> dict[str, str]:
+    """A link isn't resolved, since an interpreter finds its virtual environment from the path that it is run by."""
+    found = {}
+    for text in filter(str.strip, given):
+        name, _, path = (part.strip() for part in text.partition("="))
+        if not (path and re.fullmatch(r"[\w.+-]{1,100}", name)):
+            raise UsageError(f"--python takes NAME=PATH, such as torch=/opt/torch/bin/python, not '{text}'.")
+        if name in found:
+            raise UsageError(f"--python has the name '{name}' twice.")
+        place = Path(path).expanduser()
+        if not (program := shutil.which(place / "bin/python" if "/" in path and place.is_dir() else place)):
+            raise UsageError(f"--python {name}: there is no interpreter at {path}.")
+        found[name] = str(Path(program).absolute())
+    return found
 
 
 def _amount(option: str, given: str | None, default: int) -> int:

@@ -83,8 +83,8 @@ def test_tolerances(farm, tolerances, status):
         ({"rtol": "-1"}, "invalid", "args.y.rtol: a tolerance must be 0 or more"),
         ({"expect": {"function": "r.py:raises"}}, "invalid", "r.py:3: ZeroDivisionError"),
         ({"expect": {"function": "r.py:exits"}}, "invalid", "SystemExit"),
-        ({"expect": {"function": "r.py:dies"}}, "crashed", "during init and expect, the checker's process was killed"),
-        ({"expect": {"function": "r.py:hangs"}}, "timeout", "during init and expect"),
+        ({"expect": {"function": "r.py:dies"}}, "crashed", "and answers, the checker's process was killed"),
+        ({"expect": {"function": "r.py:hangs"}}, "timeout", "during the making of inputs and answers"),
     ],
 )
 def test_a_bad_recipe_costs_one_job(farm, y, status, says):

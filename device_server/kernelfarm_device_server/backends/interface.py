@@ -14,6 +14,7 @@ from kernelfarm.model.job import Argument, Launch
 from kernelfarm.model.result import Status, TaskFailedError, Timer
 from kernelfarm.model.tasks import Entry, Offer, Product, Toolchain
 from kernelfarm.worker.compiling import Compilation
+from kernelfarm_device_server import steps
 from kernelfarm_device_server.backends.identity import physical_id
 from kernelfarm_device_server.steps import Observations
 
@@ -50,7 +51,7 @@ class Library(NamedTuple):
 class Watch:
     """Looks out for whatever else affects a device while it is sampled. This one sees nothing."""
 
-    def begin(self, runners: int) -> None:
+    def begin(self, step: steps.Watch) -> None:
         pass
 
     def end(self, own_s: float) -> Observations:
@@ -81,8 +82,8 @@ class Buffer(ABC):
         """Put that copy back."""
 
 
-class Session(ABC, Generic[BufferType, Module, Step]):
-    """An open device. What it allocates and loads lasts until release()."""
+class OpenDevice(ABC, Generic[BufferType, Step]):
+    """A device that has buffers, and times steps. What it allocates lasts until release()."""
 
     # Whether a sample should be the mean of many passes, because the timer is too coarse for one.
     batches = False
@@ -95,13 +96,6 @@ class Session(ABC, Generic[BufferType, Module, Step]):
 
     @abstractmethod
     def allocate(self, size_bytes: int) -> BufferType: ...
-
-    @abstractmethod
-    def load(self, binary: bytes, symbols: Sequence[str], libs: Sequence[Library]) -> Module: ...
-
-    @abstractmethod
-    def bind(self, module: Module, entry: Entry, launch: Launch, values: Sequence[BufferType | Argument]) -> Step:
-        """Prepare a launch. An Argument among the values is a scalar or local memory."""
 
     @abstractmethod
     def time(self, steps: Sequence[Step], restored: Sequence[BufferType], passes: int) -> Reading:
@@ -123,9 +117,6 @@ class Session(ABC, Generic[BufferType, Module, Step]):
         Host code needs that, and so does a kernel that is compared with host code, or their timers would differ.
         """
 
-    def fill_symbol(self, modules: Sequence[Module], argument: Argument, value: BufferType | Argument) -> None:
-        """Give an argument's contents to its constant symbol, where there are such things."""
-
     def host_libraries(self) -> Sequence[str]:
         """Return the paths of the host's files that the job's libs have loaded."""
         return ()
@@ -139,6 +130,20 @@ class Session(ABC, Generic[BufferType, Module, Step]):
 
     def report_faults_at(self, address: int) -> None:
         """On a fatal signal, store there what progress.read_fault() reads."""
+
+
+class Session(OpenDevice[BufferType, Step], Generic[BufferType, Module, Step]):
+    """A back end's open device, which also loads binaries. Those too last until release()."""
+
+    @abstractmethod
+    def load(self, binary: bytes, symbols: Sequence[str], libs: Sequence[Library]) -> Module: ...
+
+    @abstractmethod
+    def bind(self, module: Module, entry: Entry, launch: Launch, values: Sequence[BufferType | Argument]) -> Step:
+        """Prepare a launch. An Argument among the values is a scalar or local memory."""
+
+    def fill_symbol(self, modules: Sequence[Module], argument: Argument, value: BufferType | Argument) -> None:
+        """Give an argument's contents to its constant symbol, where there are such things."""
 
     def code_address(self, module: Module) -> int | None:
         """Where a module's code begins, if it runs in this process and has debug information."""

@@ -1,14 +1,15 @@
 """A job's draws, each with a judge for each output. Jobs that ask the same question share them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelfarm.arrays.drawing import Draw, DrawMaker
 from kernelfarm.arrays.inputs import InputMaker, Inputs
-from kernelfarm.arrays.recipes import Evaluator, names_in
+from kernelfarm.arrays.recipes import Evaluator, Function, names_in
 from kernelfarm.model.causes import Code, Warned
 from kernelfarm.model.draws import FIRST_DRAW, PLAIN_DRAWS, WIDE_DRAW
-from kernelfarm.model.job import RecipeKind
+from kernelfarm.model.job import Recipe, RecipeKind
 from kernelfarm_device_server.checker import decoys
 from kernelfarm_device_server.checker.judge import Judge
 from kernelfarm_device_server.steps import Prepare
@@ -27,9 +28,9 @@ class JudgedDraw:
 
 
 class AnswerKey:
-    def __init__(self, job: Prepare) -> None:
+    def __init__(self, job: Prepare, functions: Mapping[Recipe, Function] | None = None) -> None:
         blobs, self._paddings = job.blobs or Path(), job.paddings or {}
-        recipes = Evaluator(lambda file: (blobs / file.digest).open("rb"))
+        recipes = Evaluator(lambda file: (blobs / file.digest).open("rb"), functions)
         self.maker = DrawMaker(InputMaker(job.arguments, {**job.sizes, **job.defines}, job.seed, recipes), job.check)
         self._is_small = _is_small(job)
         self._kept: dict[int, JudgedDraw] = {}

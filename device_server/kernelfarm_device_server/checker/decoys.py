@@ -7,7 +7,8 @@ import numpy as np
 
 from kernelfarm.arrays.casts import Loss, RecipeError
 from kernelfarm.arrays.drawing import FEW_ELEMENTS, Draw, DrawMaker
-from kernelfarm.arrays.numpy_types import Array, as_double, is_integer, leaves, non_finite_count, widened_dtype
+from kernelfarm.arrays.namespaces import namespace, size_of
+from kernelfarm.arrays.numpy_types import Array, as_double, leaves, non_finite_count, widened_dtype
 from kernelfarm.model.causes import Code
 from kernelfarm.model.job import Argument, RecipeKind
 from kernelfarm.model.result import Status, TaskFailedError
@@ -39,8 +40,7 @@ def refuse_empty_answer(output: Argument, draw: Draw, maker: DrawMaker) -> None:
     inputs = [each for each in read if each.is_buffer and each.size_bytes]
     if answer.non_finite and inputs and not any(non_finite_count(draw.inputs[each.name]) for each in inputs):
         for label, values in leaves(answer.values, output.name):
-            nans = 0 if is_integer(values.dtype) else np.count_nonzero(np.isnan(values))
-            if nans > _MOST_NAN * values.size or non_finite_count(values) == values.size > 0:
+            if is_mostly_lost(values):
                 names = ", ".join(f"'{each.name}'" for each in inputs)
                 raise _useless(
                     f"args.{output.name}.expect: {non_finite_count(values)} of the {values.size} values of '{label}' "
@@ -56,6 +56,14 @@ def refuse_empty_answer(output: Argument, draw: Draw, maker: DrawMaker) -> None:
                 f"args.{output.name}.expect: it reads '{blank[0].name}', which has no init and no expect, and so gives "
                 f"only zeros. Give '{blank[0].name}' an expect, or compute '{output.name}' from the inputs."
             )
+
+
+def is_mostly_lost(values: Array) -> bool:
+    """Whether so many of an answer's plain numbers are NaN or infinite that it says nothing of a kernel."""
+    if not (lost := non_finite_count(values)):
+        return False
+    nans = int(namespace(values).isnan(as_double(values)).sum())
+    return nans > _MOST_NAN * size_of(values) or lost == size_of(values)
 
 
 def refuse_loose_tolerance(judge: Judge, draw: Draw, maker: DrawMaker, later: Callable[[], Judge]) -> None:

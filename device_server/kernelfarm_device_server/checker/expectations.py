@@ -1,4 +1,4 @@
-"""Compares an output with one reading of its answer, element by element."""
+"""Compares an output with one reading of its answer, element by element, in NumPy or on a framework's device."""
 
 import dataclasses
 import functools
@@ -9,13 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from kernelfarm.arrays.namespaces import (
+    are_equal,
+    bytes_of,
+    cast,
+    dtype_name,
+    is_on_gpu,
+    namespace,
+    places_of,
+    to_numpy,
+)
 from kernelfarm.arrays.numpy_types import Array, as_double, is_integer, leaves
 from kernelfarm.model.result import Accuracy
 from kernelfarm_device_server.checker import unordered
 from kernelfarm_device_server.checker.tolerances import Tolerance
 
-# Comparing in pieces bounds the temporaries, and keeps them in cache.
-_PIECE = 1 << 16
+# Comparing in pieces bounds the temporaries, and keeps them in cache. A GPU needs larger ones to be kept busy.
+_PIECE, _GPU_PIECE = 1 << 16, 1 << 23
 
 
 @dataclass(frozen=True)
@@ -70,25 +80,25 @@ class Expectation:
             # In a struct that has floats, a tolerance is meant for those.
             given = (None, None) if has_floats and is_integer(values.dtype) else (ordered.rtol, ordered.atol)
             rtol, atol = (None if each is None else _spread(each, values.shape) for each in given)
-            expected = np.ravel(values if ordered.unrounded is None or self.is_exact else ordered.unrounded)
-            before = np.ravel(befores[label]) if befores else None
+            expected = (values if ordered.unrounded is None or self.is_exact else ordered.unrounded).ravel()
+            before = befores[label].ravel() if befores else None
             with np.errstate(all="ignore"):
                 tolerance = Tolerance.of(values.dtype, expected, rtol, atol, before, self.least_rtol)
             if label in self.least_atol:
                 tolerance = tolerance.with_atol(self.least_atol[label])
-            columns.append(Column(label, values.shape, expected, tolerance))
+            columns.append(Column(label, tuple(values.shape), expected, tolerance))
         return columns
 
     def is_identical(self, got: Array) -> bool:
-        if got.nbytes <= _PIECE:  # quicker than any call of NumPy's
+        if isinstance(got, np.ndarray) and got.nbytes <= _PIECE:  # quicker than any call of NumPy's
             return got.tobytes() == self.values.tobytes()
-        return got.flags.c_contiguous and np.array_equal(_bytes_of(got), _bytes_of(self.values))
+        return are_equal(bytes_of(got), bytes_of(self.values))
 
     def compare(self, got: Array, poison: int | None = None, *, stops_early: bool = False) -> list[Mismatch]:
         """With `stops_early`, the counts are only large enough to show whether it passes."""
         found = []
         for column, own in self._paired(got):
-            most = math.floor(self.mismatches * own.size * (1 + 1e-12))
+            most = math.floor(self.mismatches * len(own) * (1 + 1e-12))
             if mismatch := self._compare(column, own, poison, most, stops_early):
                 found.append(mismatch)
         return found
@@ -101,13 +111,13 @@ class Expectation:
         largest, relative = 0.0, 0.0
         with np.errstate(all="ignore"):
             for column, own in self._paired(got):
-                for piece in _pieces(own.size):
+                for piece in _pieces(own):
                     errors, sizes = (
                         errors_of(own[piece], column.expected[piece]),
-                        np.abs(as_double(column.expected[piece])),
+                        abs(as_double(column.expected[piece])),
                     )
                     largest = max(largest, float(errors.max()))
-                    relative = max(relative, float(np.max(errors / sizes, where=sizes > 0, initial=0)))
+                    relative = max(relative, float(namespace(own).where(sizes > 0, errors / sizes, 0).max()))
         return Accuracy(largest, relative) if math.isfinite(largest + relative) else None
 
     @functools.cached_property
@@ -127,60 +137,58 @@ class Expectation:
                     allowed = [each.tolerance.allowed(each.expected).reshape(each.shape) for each in self.columns]
                 allowed = [each * (not self.is_exact) for each in allowed]
                 got = unordered.take(got, unordered.aligning_order(got, self._in_order.values, allowed, axis))
-        return ((column, np.ravel(own)) for column, (_, own) in zip(self.columns, leaves(got), strict=True))
+        return ((column, own.ravel()) for column, (_, own) in zip(self.columns, leaves(got), strict=True))
 
     def _compare(self, column: Column, got: Array, poison: int | None, most: int, stops_early: bool) -> Mismatch | None:
-        count, worst_at, worst_excess, unwritten = 0, 0, -np.inf, []
-        for piece in _pieces(got.size):
+        count, worst_at, worst_excess, unwritten = 0, 0, -math.inf, []
+        for piece in _pieces(got):
             with np.errstate(all="ignore"):
                 bad, excess = self._outside(column, got[piece], piece)
-            if not bad.size:
+            if not len(bad):
                 continue
-            count += bad.size
-            unwritten.append(
-                piece.start + bad[(_bytes_of(got[piece][bad]).reshape(bad.size, -1) == poison).all(axis=1)]
-            )
-            if excess.max() > worst_excess:
-                worst_at, worst_excess = piece.start + int(bad[np.argmax(excess)]), excess.max()
+            count += len(bad)
+            is_poison = (bytes_of(got[piece]).reshape(-1, got.itemsize)[bad] == (poison or 0)).all(1)
+            unwritten.append(piece.start + to_numpy(bad[is_poison] if poison else bad[:0]))
+            if (largest := float(excess.max())) > worst_excess:
+                worst_at, worst_excess = piece.start + int(bad[excess.argmax()]), largest
             if stops_early and count > most:
                 break
         return Mismatch(column, got, count, count <= most, worst_at, np.concatenate(unwritten)) if count else None
 
     def _outside(self, column: Column, got: Array, piece: slice) -> tuple[Array, Array]:
         """Return the places of a piece's wrong elements, and how far each is outside its tolerance."""
-        errors = errors_of(got, column.expected[piece])
+        errors, xp = errors_of(got, column.expected[piece]), namespace(got)
         if self.is_exact:
-            differs = _bytes_of(got) != _bytes_of(column.expected[piece])
-            bad = np.flatnonzero(differs.reshape(got.size, -1).any(axis=1))
+            differs = bytes_of(got) != bytes_of(column.expected[piece])
+            bad = places_of(differs.reshape(len(got), -1).any(1))
             return bad, errors[bad]
         allowed = column.tolerance.allowed(column.expected, piece)
-        if not np.isfinite(allowed).all():
-            allowed = np.where(np.isfinite(as_double(column.expected[piece])), np.nan_to_num(allowed), 0)
-        bad = np.flatnonzero(errors > allowed)
+        if not xp.isfinite(allowed).all():
+            allowed = xp.where(xp.isfinite(as_double(column.expected[piece])), xp.nan_to_num(allowed), 0)
+        bad = places_of(errors > allowed)
         return bad, errors[bad] - allowed[bad]
 
 
 def errors_of(got: Array, expected: Array) -> Any:
     """Return each element's error, which is never NaN."""
-    if got.dtype.kind == "b":  # any byte but 0 is true to NumPy, poison included
-        got, expected = got.view(np.uint8), expected.view(np.uint8)
-    if got.dtype.kind in "iu":  # float64 can't tell large integers apart
-        gaps = np.maximum(got, expected).astype(np.uint64) - np.minimum(got, expected).astype(np.uint64)
-        return gaps.astype(np.float64)
+    xp = namespace(got)
+    if dtype_name(got.dtype) == "bool":  # any byte but 0 is true, poison included
+        got, expected = got.view(xp.uint8), expected.view(xp.uint8)
     own, wide = as_double(got), as_double(expected)
-    errors = np.abs(own - wide)
-    if not np.isfinite(errors).all():
-        odd = ~np.isfinite(errors)
-        errors[odd] = np.where((own == wide) | (np.isnan(own) & np.isnan(wide)), 0, np.inf)[odd]
+    errors = abs(own - wide)
+    if is_integer(got.dtype) and got.itemsize == 8:
+        # float64 can't tell large integers apart. Their difference in 64 bits is exact unless it is huge.
+        return xp.where(errors < 2.0**62, abs(as_double(cast(got, "int64") - cast(expected, "int64"))), errors)
+    if not (is_finite := xp.isfinite(errors)).all():
+        is_same = (own == wide) | (xp.isnan(own) & xp.isnan(wide))
+        errors[~is_finite] = math.inf
+        errors[is_same] = 0
     return errors
 
 
-def _pieces(size: int) -> Iterator[slice]:
-    return (slice(start, start + _PIECE) for start in range(0, size, _PIECE))
-
-
-def _bytes_of(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+def _pieces(flat: Array) -> Iterator[slice]:
+    step = _GPU_PIECE if is_on_gpu(flat) else _PIECE
+    return (slice(start, start + step) for start in range(0, len(flat), step))
 
 
 def _spread(tolerance: Array, shape: tuple[int, ...]) -> Array:

@@ -1,5 +1,7 @@
 """The checker's steps."""
 
+from typing import Protocol
+
 from kernelfarm.model.causes import Warned
 from kernelfarm.model.job import File
 from kernelfarm.model.result import Accuracy, Sketch
@@ -10,12 +12,22 @@ from kernelfarm_device_server.checker.validator import Validator
 from kernelfarm_device_server.step_host import StepHost
 
 
+class Validating(Protocol):
+    """One job's part of the checker."""
+
+    def fill(self, step: steps.Fill) -> tuple[Warned, ...]: ...
+
+    def check(self, step: steps.Check) -> Accuracy | None: ...
+
+    def sketches(self) -> tuple[Sketch, ...]: ...
+
+
 class Checker(StepHost):
     role = progress.Role.CHECKER
 
     def __init__(self, shared_memory: int) -> None:
         super().__init__(shared_memory)
-        self._validators: dict[int, Validator] = {}
+        self._validators: dict[int, Validating] = {}
 
     def prepare(self, step: steps.Prepare) -> None:
         self._validators[self._job] = Validator(step, self._memory)
@@ -27,7 +39,9 @@ class Checker(StepHost):
         return self._validators[self._job].check(step)
 
     def match(self, step: steps.Match) -> dict[str, steps.Difference]:
-        return self._validators[self._job].match(step)
+        validator = self._validators[self._job]
+        assert isinstance(validator, Validator), "only declared outputs are cross-checked"
+        return validator.match(step)
 
     def take_sketches(self, step: steps.TakeSketches) -> tuple[Sketch, ...]:
         return self._validators[self._job].sketches()

@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from kernelfarm.arrays.drawing import FEW_ELEMENTS, Draw, DrawMaker
+from kernelfarm.arrays.drawing import FEW_ELEMENTS, Draw
+from kernelfarm.arrays.namespaces import namespace, to_numpy
 from kernelfarm.arrays.numpy_types import Array, as_double, float_info, is_integer, leaves
-from kernelfarm.arrays.reference import Answer
+from kernelfarm.arrays.reference import Answer, Answers
 from kernelfarm.model.job import Argument
 from kernelfarm.model.result import Accuracy
 from kernelfarm.model.tasks import Padding
@@ -22,10 +24,22 @@ _LIKE_SIZED = 10
 _MOST_RELATIVE_ERROR = 0.1
 
 
+class AnswerSource(Protocol):
+    """What a judge asks of whatever made its draw."""
+
+    def tolerance(self, output: Argument, key: str, draw: Draw) -> Array | None: ...
+
+    def least_rtol(self, output: Argument) -> float: ...
+
+    def alternative(self, output: Argument, draw: Draw) -> Answer | None: ...
+
+    def siblings(self, draw: Draw) -> Iterator[Answers]: ...
+
+
 class Judge:
     """Of one output in one draw."""
 
-    def __init__(self, output: Argument, draw: Draw, maker: DrawMaker, padding: Padding | None) -> None:
+    def __init__(self, output: Argument, draw: Draw, maker: AnswerSource, padding: Padding | None) -> None:
         self.output, self._draw, self._maker = output, draw, maker
         self._padding = padding_of(output, padding)
         self.before = self.unpadded(draw.inputs[output.name]) if output.is_initialised else None
@@ -39,7 +53,7 @@ class Judge:
             output.exact,
             output.unordered_axis,
             self.before,
-            least_rtol=maker.reference.chained_rtol(output),
+            least_rtol=maker.least_rtol(output),
         )
         self.expectation = self._expecting(rules, draw.answers[output.name])
 
@@ -65,13 +79,13 @@ class Judge:
     def _expecting(self, rules: Expectation, answer: Answer) -> Expectation:
         unrounded = None
         if self.output.dtype.is_small_float and answer.given is not None and not self._padding:
-            unrounded = np.where(np.isfinite(answer.values), as_double(answer.given), as_double(answer.values))
+            rounded, xp = as_double(answer.values), namespace(answer.values)
+            unrounded = xp.where(xp.isfinite(rounded), as_double(answer.given), rounded)
         return dataclasses.replace(rules, values=self.unpadded(answer.values), unrounded=unrounded)
 
     @functools.cached_property
     def _alternative(self) -> Expectation | None:
-        draw = self._draw
-        answer = self._maker.reference.alternative(self.output, draw.inputs, draw.answers, draw.number)
+        answer = self._maker.alternative(self.output, self._draw)
         return self._expecting(self.expectation, answer) if answer else None
 
     def _second_chances(self) -> Iterator[Expectation]:
@@ -88,7 +102,7 @@ class Judge:
         for at, column in enumerate(() if self.output.exact else self.expectation.columns):
             if is_integer(column.tolerance.dtype) or not column.tolerance.is_atol_default:
                 continue
-            if column.expected.size <= FEW_ELEMENTS and self.output.unordered_axis is None:
+            if len(column.expected) <= FEW_ELEMENTS and self.output.unordered_axis is None:
                 least[column.label] = column.tolerance.rtol * self._usual_size(column, at)
             elif column.tolerance.median_atol and self._alternative:
                 least[column.label] = _noise(column, self._alternative.columns[at])
@@ -98,24 +112,32 @@ class Judge:
 
     @functools.cached_property
     def _siblings(self) -> list[Array]:
-        return [answers[self.output.name].values for answers in self._maker.siblings(self._draw)]
+        return [to_numpy(answers[self.output.name].values) for answers in self._maker.siblings(self._draw)]
 
     def _usual_size(self, column: Column, at: int) -> Array:
         """Return how large each element is in several draws. For an update in place, that isn't what is judged."""
         others = [np.ravel(list(leaves(values))[at][1]) for values in self._siblings]
         if column.tolerance.before is not None or not others:
             return np.asarray(0.0)
-        sizes = np.nan_to_num(np.abs([as_double(each) for each in (column.expected, *others)]), posinf=0)
+        sizes = np.nan_to_num(np.abs([as_double(each) for each in (to_numpy(column.expected), *others)]), posinf=0)
         largest, median = sizes.max(axis=0), np.median(sizes, axis=0)
         cap = _MOST_RELATIVE_ERROR * sizes[0] / np.maximum(column.tolerance.rtol, 1e-300)
         return np.asarray(np.where(largest <= _LIKE_SIZED * median, largest, np.minimum(median, cap)))
+
+
+def worst_accuracy(accuracies: Sequence[Accuracy | None]) -> Accuracy | None:
+    """Return None unless there is one for each output."""
+    known = [each for each in accuracies if each]
+    if not known or len(known) < len(accuracies):
+        return None
+    return Accuracy(max(each.max_abs_error for each in known), max(each.max_rel_error for each in known))
 
 
 def _noise(column: Column, other: Column) -> float:
     """Small answers on which the reference's two readings disagree are its own rounding errors."""
     assert column.tolerance.median_atol
     with np.errstate(all="ignore"):
-        gaps, sizes = errors_of(other.expected, column.expected), np.abs(as_double(other.expected))
+        gaps, sizes = to_numpy(errors_of(other.expected, column.expected)), np.abs(as_double(to_numpy(other.expected)))
         rtol = column.tolerance.rtol
         noise = np.max(gaps, where=(gaps > rtol * sizes) & (rtol * sizes < column.tolerance.median_atol), initial=0)
     return min(_NOISE_RATIO * float(noise), column.tolerance.median_atol)
@@ -123,6 +145,6 @@ def _noise(column: Column, other: Column) -> float:
 
 def _rounding_in_rows(column: Column) -> Array:
     """In half precision a kernel rounds the terms of a sum too, and those are as large as the rest of its row."""
-    sizes = np.nan_to_num(np.abs(as_double(column.expected)), posinf=0).reshape(column.shape)
+    sizes = np.nan_to_num(np.abs(as_double(to_numpy(column.expected))), posinf=0).reshape(column.shape)
     usual = np.minimum(sizes.max(axis=-1, keepdims=True), _LIKE_SIZED * np.median(sizes))
     return np.broadcast_to(usual * float(float_info(column.tolerance.dtype).eps), column.shape).ravel()

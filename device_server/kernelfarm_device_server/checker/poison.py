@@ -1,6 +1,7 @@
 """What goes in guard zones, and in outputs before a launch."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,11 @@ def _noise(dtype: DataType) -> Array:
     if dtype.is_small_float or not (dtype.is_float or dtype.is_complex):
         return rng.integers(1, 255, size, dtype=np.uint8)
     # Random bits would often be NaN or huge, and y[n] += x[n] would leave those as they were.
+    if dtype.name == "bfloat16":  # it is the upper half of a float32, and an environment may have no ml_dtypes
+        return _floats(np.dtype(np.float32), size // 2, rng).view(np.uint16)[1::2].copy().view(np.uint8)
     kind = numpy_dtype(dtype if dtype.is_float else DataType(f"float{4 * dtype.size_bytes}"))
-    count = size // kind.itemsize
-    noise: Array = (rng.uniform(100, 200, count) * rng.choice([-1, 1], count)).astype(kind).view(np.uint8)
-    return noise
+    return _floats(kind, size // kind.itemsize, rng).view(np.uint8)
+
+
+def _floats(kind: np.dtype[Any], count: int, rng: np.random.Generator) -> Array:
+    return np.asarray(rng.uniform(100, 200, count) * rng.choice([-1, 1], count)).astype(kind)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from kernelfarm.arrays.namespaces import beside, dtype_name, namespace, places_of, to_numpy
 from kernelfarm.arrays.numpy_types import Array, as_double, float_info, is_integer
 from kernelfarm.model.tolerances import default_rtol
 
@@ -19,9 +20,12 @@ _SAMPLE = 1 << 16
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Of one array of plain numbers. Each array here is one number, or is flat and has one for each element."""
+    """Of one array of plain numbers. Each array here is one number, or is flat and has one for each element.
 
-    dtype: np.dtype[Any]
+    rtol and atol are NumPy's arrays. The dtype and the values may be another framework's.
+    """
+
+    dtype: Any
     rtol: Array
     atol: Array
     # The default atol from the median, if it would have swallowed the small answers and was lowered.
@@ -33,7 +37,7 @@ class Tolerance:
     @classmethod
     def of(
         cls,
-        dtype: np.dtype[Any],
+        dtype: Any,
         expected: Array,
         rtol: Array | None = None,
         atol: Array | None = None,
@@ -41,38 +45,38 @@ class Tolerance:
         least_rtol: float = 0.0,
     ) -> Self:
         """`rtol` and `atol` are the manifest's. `least_rtol` is the default of an output that this one is made from."""
-        default = 0.0 if is_integer(dtype) else max(default_rtol(dtype.name), least_rtol)
+        default = 0.0 if is_integer(dtype) else max(default_rtol(dtype_name(dtype)), least_rtol)
         relative = np.asarray(default) if rtol is None else rtol
         if atol is not None or (rtol is None and is_integer(dtype)):
             return cls(dtype, relative, np.asarray(0.0) if atol is None else atol)
         tolerance = cls(dtype, relative, relative, is_atol_default=True)._scaled_to(expected)
         if rtol is None and before is not None and dtype.itemsize > 1:
-            changed = _sample(np.flatnonzero(expected != before))
+            changed = to_numpy(_sample(places_of(expected != before)))
             change = as_double(expected[changed]) - as_double(before[changed])
-            if 2 * np.count_nonzero(np.abs(change) <= tolerance.allowed(expected, changed)) > changed.size:
+            if 2 * int((abs(change) <= tolerance.allowed(expected, changed)).sum()) > changed.size:
                 return dataclasses.replace(tolerance, before=before)._scaled_to(change)
         return tolerance
 
-    def allowed(self, expected: Array, where: slice | Array = slice(None)) -> Array:
+    def allowed(self, expected: Array, where: slice | Array = slice(None)) -> Any:
         """Return the largest error that passes, for those elements."""
-        rtol, atol = (each[where] if each.ndim else each for each in (self.rtol, self.atol))
         values = as_double(expected[where])
+        rtol, atol = (beside(values, each[where]) if each.ndim else float(each) for each in (self.rtol, self.atol))
         if self.before is None:
-            allowed: Array = atol + rtol * np.abs(values)
+            allowed: Array = atol + rtol * abs(values)
             return allowed + _spacing(self.dtype, values) / 2 if _is_small_float(self.dtype) else allowed
         before = as_double(self.before[where])
-        rounding = _UPDATE_ULPS * _spacing(self.dtype, np.maximum(np.abs(values), np.abs(before)))
-        return np.asarray(atol + rtol * np.abs(values - before) + rounding)
+        rounding = _UPDATE_ULPS * _spacing(self.dtype, namespace(values).maximum(abs(values), abs(before)))
+        return atol + rtol * abs(values - before) + rounding
 
     def with_atol(self, least: Array | float) -> Self:
         return dataclasses.replace(self, atol=np.asarray(np.maximum(self.atol, least)))
 
     def _scaled_to(self, values: Array) -> Self:
-        magnitudes, shares = _magnitudes(values)
+        (magnitudes, shares), least = _magnitudes(values), _LEAST_ATOL.get(dtype_name(self.dtype), 0.0)
         if not magnitudes.size:
-            return dataclasses.replace(self, atol=np.asarray(_LEAST_ATOL.get(self.dtype.name, 0.0)), median_atol=None)
+            return dataclasses.replace(self, atol=np.asarray(least), median_atol=None)
         median, tenth, low = magnitudes[np.searchsorted(shares, [0.5, _MOST_SWALLOWED, _LOW_PERCENTILE])]
-        usual = np.asarray(self.rtol * median + _LEAST_ATOL.get(self.dtype.name, 0.0))
+        usual = np.asarray(self.rtol * median + least)
         if tenth > usual.max() or is_integer(self.dtype):
             return dataclasses.replace(self, atol=usual, median_atol=None)
         # Hardware may flush anything below the smallest normal number to 0.
@@ -81,19 +85,19 @@ class Tolerance:
         return dataclasses.replace(self, atol=lowered, median_atol=float(usual.max()))
 
 
-def _is_small_float(kind: np.dtype[Any]) -> bool:
+def _is_small_float(kind: Any) -> bool:
     return kind.itemsize == 1 and not is_integer(kind)
 
 
-def _spacing(kind: np.dtype[Any], values: Array) -> Array:
+def _spacing(kind: Any, values: Array) -> Any:
     """Return the step between the dtype's numbers at each value."""
-    info = float_info(kind)
-    _, exponents = np.frexp(np.maximum(np.abs(values), float(info.smallest_normal)))
-    return np.asarray(np.ldexp(float(info.eps), exponents - 1))
+    info, xp = float_info(kind), namespace(values)
+    _, exponents = xp.frexp(xp.clip(abs(values), float(info.smallest_normal), None))
+    return float(info.eps) * xp.exp2(as_double(exponents - 1))
 
 
 def _sample(values: Array) -> Array:
-    return values[np.random.default_rng(0).integers(0, values.size, _SAMPLE)] if values.size > _SAMPLE else values
+    return values[np.random.default_rng(0).integers(0, len(values), _SAMPLE)] if len(values) > _SAMPLE else values
 
 
 def _magnitudes(values: Array) -> tuple[Array, Array]:
@@ -101,7 +105,7 @@ def _magnitudes(values: Array) -> tuple[Array, Array]:
 
     A value counts no more often than most others occur, so that a mask of -1e9 doesn't excuse the rest.
     """
-    magnitudes = np.abs(as_double(_sample(values)))
+    magnitudes = np.abs(as_double(to_numpy(_sample(values))))
     magnitudes, counts = np.unique(magnitudes[(magnitudes > 0) & (magnitudes < np.inf)], return_counts=True)
     if not counts.size:
         return magnitudes, counts

@@ -1,39 +1,39 @@
 """Puts one job's inputs in its slots, and judges what its kernel has left there."""
 
 import contextlib
-import ctypes
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from kernelfarm.arrays.casts import RecipeError
 from kernelfarm.arrays.drawing import Draw
 from kernelfarm.arrays.inputs import Inputs
-from kernelfarm.arrays.numpy_types import Array, numpy_dtype, portable
-from kernelfarm.model.causes import Code, Phase, Warned
-from kernelfarm.model.job import Argument, Role
+from kernelfarm.arrays.numpy_types import Array, numpy_dtype
+from kernelfarm.arrays.recipes import Function
+from kernelfarm.model.causes import Phase, Warned
+from kernelfarm.model.job import Argument, Recipe, Role
 from kernelfarm.model.result import Accuracy, Sketch, Status, TaskFailedError
-from kernelfarm_device_server.checker import messages
-from kernelfarm_device_server.checker.answer_key import JudgedDraw, answer_key_for
+from kernelfarm_device_server.checker import guards, messages
+from kernelfarm_device_server.checker.answer_key import AnswerKey, JudgedDraw, answer_key_for
 from kernelfarm_device_server.checker.expectations import Mismatch
+from kernelfarm_device_server.checker.judge import worst_accuracy
 from kernelfarm_device_server.checker.padding import padding_of, without_padding
 from kernelfarm_device_server.checker.poison import guard_zone, poison_byte
+from kernelfarm_device_server.checker.saving import save_arrays
 from kernelfarm_device_server.checker.unchecked import Sketcher, find_difference
-from kernelfarm_device_server.faults import describe_overrun
 from kernelfarm_device_server.shared_memory import GUARD_BYTES, Layout, SlotMapping
 from kernelfarm_device_server.steps import Check, Difference, Fill, Match, Prepare
 
-_memcmp = ctypes.CDLL(None).memcmp
-_memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+_IF_CHANGE_IS_MEANT = 'If it should, give that the role "inout" or "scratch".'
 
 
 class Validator:
-    def __init__(self, job: Prepare, memory: SlotMapping) -> None:
+    def __init__(self, job: Prepare, memory: SlotMapping, functions: Mapping[Recipe, Function] | None = None) -> None:
+        """`functions` are the recipes that have been imported already."""
         self._job, self._memory, self._layout = job, memory, Layout(job.arguments)
         self._buffers = [each for each in job.arguments if each.is_buffer]
         with _as_invalid():
-            self._key = answer_key_for(job)
+            self._key = AnswerKey(job, functions) if functions else answer_key_for(job)
         # By slot: a draw's number, and inputs that their recipes may not give again when that draw is checked.
         self._unrepeatable: dict[int, tuple[int, Inputs]] = {}
         # By column and poison: the excused mismatches that held that poison.
@@ -101,22 +101,11 @@ class Validator:
 
     def _check_memory(self, images: dict[str, Array], draw: Draw) -> None:
         for number, buffer in enumerate(self._buffers):
-            image, size = images[buffer.name], buffer.size_bytes
-            for side, zone in enumerate((image[:GUARD_BYTES], image[-GUARD_BYTES:])):
-                if (damage := _differences(zone, guard_zone(buffer.dtype, 2 * number + side))).size:
-                    offset = size + int(damage[0]) if side else int(damage[-1]) - GUARD_BYTES
-                    raise TaskFailedError(Status.MEMORY_ERROR, describe_overrun("wrote", buffer, offset), Code.OVERRUN)
-        for buffer in self._buffers:
-            if buffer.role == Role.IN:
-                changed = _differences(_payload(images[buffer.name]), _bytes_of(draw.inputs[buffer.name]))
-                if changed.size:
-                    elements = np.unique(changed // buffer.dtype.size_bytes)
-                    raise TaskFailedError(
-                        Status.MEMORY_ERROR,
-                        f"the kernel changed {elements.size} of the elements of its input '{buffer.name}', first "
-                        f'at index {elements[0]}. If it should, give that the role "inout" or "scratch".',
-                        Code.INPUT_CHANGED,
-                    )
+            guards.check_zones(images[buffer.name], buffer, number)
+        for buffer in (each for each in self._buffers if each.role == Role.IN):
+            guards.check_unchanged(
+                images[buffer.name], _bytes_of(draw.inputs[buffer.name]), buffer, _IF_CHANGE_IS_MEANT
+            )
 
     def _check_outputs(self, images: dict[str, Array], judged: JudgedDraw, step: Check) -> Accuracy | None:
         accuracies = []
@@ -129,16 +118,12 @@ class Validator:
                     raise TaskFailedError(Status.WRONG_ANSWER, said, accuracy=judge.accuracy(got, expectation))
             if step.after == Phase.FIRST_LAUNCH:
                 accuracies.append(judge.accuracy(got, expectation))
-        known = [each for each in accuracies if each]
-        if not known or len(known) < len(accuracies):
-            return None
-        return Accuracy(max(each.max_abs_error for each in known), max(each.max_rel_error for each in known))
+        return worst_accuracy(accuracies)
 
     def _find_fault(self, mismatch: Mismatch, output: Argument, draw: Draw, poison: int | None) -> str | None:
         if not mismatch.is_excused:
-            advice = messages.advise(
-                mismatch, output, draw.answers[output.name], self._key.maker.reference.reads[output.name]
-            )
+            answer, reads = draw.answers[output.name], self._key.maker.reference.reads[output.name]
+            advice = messages.advise(mismatch, output, answer, reads, may_use_tf32=self._job.may_use_tf32)
             return messages.describe_mismatch(mismatch, output) + advice
         # A value may equal one poison by chance, but an element that holds each in turn was never written.
         by_poison = self._unwritten.setdefault(mismatch.column.label, {})
@@ -170,11 +155,7 @@ class Validator:
         }
         members = {each.name: inputs[each.name] for each in given if each.name.isidentifier()}
         members |= {f"out_{buffer.name}": _typed(images[buffer.name], buffer) for buffer in made}
-        # Not numpy.savez, whose own keywords would clash with an argument named "file".
-        with zipfile.ZipFile(self._job.save_to, "w") as archive:
-            for name, value in members.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, portable(np.asarray(value)))
+        save_arrays(self._job.save_to, members)
         self._is_saved = True
 
 
@@ -201,12 +182,3 @@ def _as_invalid() -> Iterator[None]:
 
 def _bytes_of(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
-
-
-def _differences(found: Array, wanted: Array) -> Array:
-    """Both are contiguous bytes. That they are equal is the usual case, and is quick to see."""
-    if found.size <= GUARD_BYTES:
-        is_equal = found.tobytes() == wanted.tobytes()
-    else:
-        is_equal = found.size == wanted.size and not _memcmp(found.ctypes.data, wanted.ctypes.data, found.size)
-    return found[:0] if is_equal else np.flatnonzero(found != wanted)

@@ -14,7 +14,8 @@ from kernelfarm.model.result import Accuracy, Sketch, Timing
 class Measurement:
     """Of a job that has passed every check."""
 
-    timing: Timing
+    # None for a job that is only interpreted.
+    timing: Timing | None
     warnings: list[Warned] = field(default_factory=list)
     accuracy: Accuracy | None = None
     # Whether it is quicker on inputs that it has seen before.

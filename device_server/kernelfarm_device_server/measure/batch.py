@@ -74,7 +74,7 @@ async def batch(run: Execution, slots: Sequence[Slots]) -> BatchReport:
         return BatchReport([prepared.failure]) if is_alone else BatchReport(is_unclear=True)
 
     running = [_running(run, *each) for each in zip(run.tasks, slots, strict=True)][: len(prepared.jobs)]
-    running[0].insert(0, steps.Watch())
+    running[0].insert(0, run.watch())
     ran = await run.call(Role.RUNNER, running, [steps.Observe()], SLICE_S)
     if ran.failure:
         return BatchReport(is_unclear=True, runner_failure=(ran.failed_job, ran.failure))

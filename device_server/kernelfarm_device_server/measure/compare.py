@@ -16,7 +16,7 @@ from kernelfarm.model.sequential_test import SignTest, Verdict
 from kernelfarm.model.tasks import JobTask
 from kernelfarm_device_server import sampling, summaries, turns
 from kernelfarm_device_server.executor import Execution
-from kernelfarm_device_server.measure import Measurement
+from kernelfarm_device_server.measure import Measurement, first_steps
 from kernelfarm_device_server.measure.cross_check import cross_check
 from kernelfarm_device_server.measure.single import check_and_time
 from kernelfarm_device_server.slots import InputSets, Slots, can_change_inputs
@@ -32,7 +32,6 @@ from kernelfarm_device_server.steps import (
     Snapshot,
     Step,
     WarmUp,
-    Watch,
 )
 
 DEFAULT_BUDGET_S = 20.0
@@ -69,16 +68,14 @@ class Rules:
     cores: Sequence[int]
 
 
-async def compare(
-    task: JobTask, sides: Sequence[tuple[Execution, Slots]], cores: Sequence[int], is_exclusive: bool
-) -> Measurement:
+async def compare(task: JobTask, sides: Sequence[Execution], cores: Sequence[int], is_exclusive: bool) -> Measurement:
     """`sides` are A and B. On a card that allows one process, each takes a whole replicate's samples in one turn."""
     pairing = task.job.pairing
     assert pairing
-    for (run, _), other in zip(sides, reversed(task.job.sides), strict=True):
+    for run, other in zip(sides, reversed(task.job.sides), strict=True):
         run.is_against_host_code = other.programs[0].calls_host_code
-    contenders, gate = [await _qualify(*side) for side in sides], pairing.gate or Gate()
-    contenders[1].warnings += await _hold_to_baseline(sides, gate) if gate.cross_checked else []
+    contenders, gate = [await _qualify(side) for side in sides], pairing.gate or Gate()
+    contenders[1].warnings += await _hold_to_baseline(contenders, gate) if gate.cross_checked else []
     for each in contenders:
         each.run.phase = Phase.REPLICATE
     rules, chance = _choose_rules(contenders, cores), random.Random()
@@ -110,13 +107,12 @@ async def compare(
     return _summarise(contenders, rules, observed, stop, ratios)
 
 
-async def _qualify(run: Execution, slots: Slots) -> Contender:
+async def _qualify(run: Execution) -> Contender:
     """A side goes through every check alone, and is warmed up for long enough to learn its inputs if it can."""
     job = run.tasks[0].job
+    slots, about_inputs = await first_steps.prepare(run)
     sets = InputSets(job, slots)
-    alone, about_inputs = await check_and_time(
-        run, slots, sets, dataclasses.replace(job.policy, samples=1, warmup=None)
-    )
+    alone = await check_and_time(run, slots, sets, dataclasses.replace(job.policy, samples=1, warmup=None))
     await run.release_runner(for_good=True)
     warnings = list(about_inputs)
     if not job.is_checked:
@@ -127,8 +123,9 @@ async def _qualify(run: Execution, slots: Slots) -> Contender:
     return Contender(run, slots, sets, alone, warnings)
 
 
-async def _hold_to_baseline(sides: Sequence[tuple[Execution, Slots]], gate: Gate) -> list[Warned]:
-    differences, unsteady = await cross_check(sides[0], sides[1], gate.cross_checked)
+async def _hold_to_baseline(contenders: Sequence[Contender], gate: Gate) -> list[Warned]:
+    a, b = ((each.run, each.slots) for each in contenders)
+    differences, unsteady = await cross_check(a, b, gate.cross_checked)
     said = "A's '{}' differs from one run to the next, so B's couldn't be checked against it"
     warnings = [Warned(Code.UNCHECKED, said.format(name)) for name in unsteady]
     if not differences:
@@ -142,7 +139,7 @@ async def _hold_to_baseline(sides: Sequence[tuple[Execution, Slots]], gate: Gate
 
 
 def _choose_rules(contenders: Sequence[Contender], cores: Sequence[int]) -> Rules:
-    run, timings = contenders[0].run, [each.alone.timing for each in contenders]
+    run, timings = contenders[0].run, [each.alone.timing for each in contenders if each.alone.timing]
     is_asked = (run.tasks[0].job.policy.rotate or 0) > 1 and any(
         can_change_inputs(each.run.tasks[0].job) for each in contenders
     )
@@ -163,7 +160,7 @@ async def _replicate(contenders: Sequence[Contender], rules: Rules, chance: rand
         await each.run.open_device()
     for each in contenders:
         await each.run.check(Fill(each.slots.first, FIRST_DRAW))
-        await each.run.load()
+        await first_steps.load_again(each.run, each.slots.first)
         (await each.run.runner()).pause()
     spare_s = min(each.run.limit_s - each.run.spent_s for each in contenders) / 2
     deadline, core = time.monotonic() + spare_s, chance.choice(rules.cores) if rules.cores else None
@@ -171,7 +168,7 @@ async def _replicate(contenders: Sequence[Contender], rules: Rules, chance: rand
         await _take_turn(each, LaunchFirst(each.slots.first), WarmUp(policy.warmup, spare_s, WARM_UP_WINDOW_S))
 
     watcher, own_s = contenders[0], -time.process_time()
-    await _take_turn(watcher, Watch(len(contenders)))
+    await _take_turn(watcher, watcher.run.watch([each.run for each in contenders[1:]]))
     for order, count in turns.blocks(len(contenders), rules.per_turn, policy.samples, time.monotonic, deadline, chance):
         before = time.monotonic()
         slots = [await _next_inputs(each, rules.lead_in + count) if rules.rotates else () for each in contenders]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kernelfarm.model.draws import FIRST_DRAW, last_draws
 from kernelfarm_device_server.executor import Execution
+from kernelfarm_device_server.measure import first_steps
 from kernelfarm_device_server.shared_memory import Layout
 from kernelfarm_device_server.slots import Slots
 from kernelfarm_device_server.steps import Difference, Fill, LaunchFirst, Match, Snapshot
@@ -49,7 +50,7 @@ async def _launch(side: Side, snapshot: int) -> None:
     run, slots = side
     run.spent_s = 0.0
     await run.open_device()
-    await run.load()
+    await first_steps.load_again(run, slots.cross_inputs)
     await run.run(LaunchFirst(slots.cross_inputs), Snapshot(snapshot))
     await run.release_runner(for_good=True)
 

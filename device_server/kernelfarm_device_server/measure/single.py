@@ -8,16 +8,15 @@ from kernelfarm.model.causes import Code, Phase, Warned
 from kernelfarm.model.device import DeviceKind
 from kernelfarm.model.draws import FIRST_DRAW
 from kernelfarm.model.job import Policy
+from kernelfarm.model.result import Sketch
 from kernelfarm_device_server import sampling, summaries
 from kernelfarm_device_server.executor import Execution
-from kernelfarm_device_server.measure import Measurement
-from kernelfarm_device_server.slots import InputSets, Slots, can_change_inputs, prepare_step
+from kernelfarm_device_server.measure import Measurement, first_steps
+from kernelfarm_device_server.slots import InputSets, Slots, can_change_inputs
 from kernelfarm_device_server.steps import (
     Check,
-    Digest,
     Fill,
     Forget,
-    LaunchFirst,
     LaunchLast,
     Observe,
     Relaunch,
@@ -28,18 +27,22 @@ from kernelfarm_device_server.steps import (
     TimeEachLaunch,
     Unload,
     WarmUp,
-    Watch,
 )
 
 # The last steps repeat the first ones for up to two draws, and may search for a width.
 RESERVE_RATIO = 4.0
 
 
-async def single(run: Execution, slots: Slots, save_to: Path | None = None) -> Measurement:
+async def single(run: Execution, save_to: Path | None = None) -> Measurement:
     job = run.tasks[0].job
+    slots, about_inputs = await first_steps.prepare(run, save_to)
+    if job.policy.interpret:
+        accuracy, _ = await first_steps.launch_and_check(run, slots)
+        await _check_last_draws(run, slots, [])
+        return Measurement(None, list(about_inputs), accuracy)
     sets, is_rotation_asked = InputSets(job, slots), (job.policy.rotate or 0) > 1 and can_change_inputs(job)
     policy = dataclasses.replace(job.policy, samples=1) if is_rotation_asked else job.policy
-    measured, about_inputs = await check_and_time(run, slots, sets, policy, save_to)
+    measured = await check_and_time(run, slots, sets, policy)
     if measured.learns_inputs or is_rotation_asked:
         measured = await _time_on_changing_inputs(run, slots, sets, measured)
     (unloaded,) = await run.run(Unload())
@@ -49,39 +52,36 @@ async def single(run: Execution, slots: Slots, save_to: Path | None = None) -> M
     return measured
 
 
-async def check_and_time(
-    run: Execution, slots: Slots, sets: InputSets, policy: Policy, save_to: Path | None = None
-) -> tuple[Measurement, tuple[Warned, ...]]:
-    """Take a job through every check, timing it on its first inputs. Also return any warnings about its arrays."""
+async def check_and_time(run: Execution, slots: Slots, sets: InputSets, policy: Policy) -> Measurement:
+    """Take a job that has been prepared through every check, timing it on its first inputs."""
     job = run.tasks[0].job
-    await run.open_device()
-    _, about_inputs = await run.check(
-        prepare_step(run.tasks[0], run.checker.folders.given, save_to), Fill(slots.first, FIRST_DRAW)
-    )
-    libraries = await run.load()
-    (host_files,) = await run.check(Digest(libraries)) if libraries else [()]
-    await run.run(LaunchFirst(slots.first), Snapshot(slots.first))
-    (accuracy,) = await run.check(Check(slots.first, FIRST_DRAW, Phase.FIRST_LAUNCH))
+    accuracy, host_files = await first_steps.launch_and_check(run, slots)
     run.reserve_s = run.spent_s
 
     each_launch = [TimeEachLaunch()] if len(job.programs[0].launches) > 1 else []
     sampling_steps = WarmUp(policy.warmup, _spare_s(run)), Sample(policy.samples), *each_launch
-    _, _, samples, *by_launch, seen, _ = await run.run(Watch(), *sampling_steps, Observe(), Snapshot(slots.sampled))
+    _, _, samples, *by_launch, seen, _ = await run.run(run.watch(), *sampling_steps, Observe(), Snapshot(slots.sampled))
     timing = dataclasses.replace(summaries.timing_of([samples], samples.stop), conditions=seen.conditions)
     timing = summaries.with_launches(timing, job, by_launch[0] if by_launch else ())
-    checks = [Check(slots.sampled, FIRST_DRAW, Phase.SAMPLING)]
+    last_s, sketches = await _check_last_draws(run, slots, [Check(slots.sampled, FIRST_DRAW, Phase.SAMPLING)])
+
+    may_learn = can_change_inputs(job) and not policy.rotate and run.device.kind != DeviceKind.SIMULATOR
+    learns_inputs = may_learn and await _is_slower_unseen(run, slots, sets, timing.median_s, last_s[0])
+    warnings = [*samples.warnings, *summaries.warn_of_drift(timing), *seen.warnings]
+    return Measurement(timing, warnings, accuracy, learns_inputs, host_files=host_files, sketches=sketches)
+
+
+async def _check_last_draws(
+    run: Execution, slots: Slots, checks: list[Check]
+) -> tuple[list[float], tuple[Sketch, ...]]:
+    """`checks` go with the first call to the checker. Return each launch's seconds, and the outputs' sketches."""
     last_s = []
     for draw, slot in slots.last.items():
         await run.check(*checks, Fill(slot, draw))
         last_s.append((await run.run(LaunchLast(slot), Snapshot(slot)))[0])
         checks = [Check(slot, draw, Phase.FRESH_LAUNCH)]
     *_, sketches = await run.check(*checks, TakeSketches())
-
-    may_learn = can_change_inputs(job) and not policy.rotate and run.device.kind != DeviceKind.SIMULATOR
-    learns_inputs = may_learn and await _is_slower_unseen(run, slots, sets, timing.median_s, last_s[0])
-    warnings = [*samples.warnings, *summaries.warn_of_drift(timing), *seen.warnings]
-    measured = Measurement(timing, warnings, accuracy, learns_inputs, host_files=host_files, sketches=sketches)
-    return measured, about_inputs
+    return last_s, sketches
 
 
 async def _is_slower_unseen(run: Execution, slots: Slots, sets: InputSets, median_s: float, last_s: float) -> bool:
@@ -109,7 +109,7 @@ async def _is_slower_unseen(run: Execution, slots: Slots, sets: InputSets, media
 async def _time_on_changing_inputs(run: Execution, slots: Slots, sets: InputSets, repeated: Measurement) -> Measurement:
     job, parts, seconds = run.tasks[0].job, list[Samples](), list[float]()
     start, deadline, stop = time.monotonic(), time.monotonic() + _spare_s(run), None
-    await run.run(Watch())
+    await run.run(run.watch())
     own_s = -time.process_time()
     while stop is None:
         # It begins with few samples and doubles them, since a round can't stop at the deadline.
@@ -131,7 +131,7 @@ async def _time_on_changing_inputs(run: Execution, slots: Slots, sets: InputSets
         await run.check(*fills)
         timing = summaries.with_launches(timing, job, (await run.run(TimeEachLaunch(taken)))[0])
     warnings = [*parts[-1].warnings, *summaries.warn_of_drift(timing), *seen.warnings]
-    if repeated.learns_inputs:
+    if repeated.learns_inputs and repeated.timing:
         said = f"it is {timing.median_s / repeated.timing.median_s:.3g} times as quick on inputs that it has seen"
         warnings.append(Warned(Code.LEARNS_INPUTS, f"{said}, so it was timed on new ones"))
     return dataclasses.replace(repeated, timing=timing, warnings=warnings)

@@ -3,38 +3,43 @@
 import os
 import signal
 import time
+from abc import ABC, abstractmethod
+from typing import Any
 
 from kernelfarm.model.device import Device, DeviceKind
 from kernelfarm.model.job import CacheMode
 from kernelfarm.worker.runtime import has_children
 from kernelfarm_device_server import progress, steps
 from kernelfarm_device_server.backends import load_backend
+from kernelfarm_device_server.backends.interface import OpenDevice
 from kernelfarm_device_server.runner.interference import CoreWatch
-from kernelfarm_device_server.runner.program import LoadedProgram
+from kernelfarm_device_server.runner.program import LoadedProgram, Program
 from kernelfarm_device_server.runner.timing import ProgramTimer
 from kernelfarm_device_server.shared_memory import HEADER_BYTES, RESIDENT_BYTES
 from kernelfarm_device_server.step_host import StepHost
 
 
-class Runner(StepHost):
+class RunnerSteps(StepHost, ABC):
     role = progress.Role.RUNNER
 
-    def __init__(self, device: Device, shared_memory: int) -> None:
+    def __init__(self, device: Device, session: OpenDevice[Any, Any], shared_memory: int) -> None:
         super().__init__(shared_memory)
-        backend = load_backend(device.backend)
-        self._session = backend.open(backend.locate(device))
+        self._session = session
         self._default_cache = CacheMode.COLD if device.kind == DeviceKind.GPU else CacheMode.WARM
         self._watch = CoreWatch() if device.kind == DeviceKind.CPU else self._session.watch
         self._settings = _process_settings()
         # The part of the resident slots that is accessible, unless all of it is.
         self._bounds: tuple[int, ...] = ()
 
+    @abstractmethod
+    def _program_of(self, step: steps.Load) -> Program: ...
+
     def load(self, step: steps.Load) -> tuple[str, ...]:
         self._confine_to(step.bounds)
         self._session.report_faults_at(self._memory.address)
         if step.times_whole_calls:
             self._session.time_whole_calls()
-        self._program = LoadedProgram(self._session, step, self._memory)
+        self._program = self._program_of(step)
         self._timer = ProgramTimer(self._session, self._program, step.cache or self._default_cache)
         progress.mark_addresses(self._memory.resident, self._program.addresses)
         return tuple(self._session.host_libraries())
@@ -63,7 +68,7 @@ class Runner(StepHost):
         self._program.read(step.slot)
 
     def watch(self, step: steps.Watch) -> None:
-        self._watch.begin(step.runners)
+        self._watch.begin(step)
 
     def observe(self, step: steps.Observe) -> steps.Observations:
         return self._watch.end(step.own_s)
@@ -83,6 +88,18 @@ class Runner(StepHost):
             self._memory.protect(*self._bounds or everything, is_accessible=False)
             self._memory.protect(*bounds or everything, is_accessible=True)
             self._bounds = bounds
+
+
+class Runner(RunnerSteps):
+    """Runs binaries, through a back end."""
+
+    def __init__(self, device: Device, shared_memory: int) -> None:
+        backend = load_backend(device.backend)
+        self._loader = backend.open(backend.locate(device))
+        super().__init__(device, self._loader, shared_memory)
+
+    def _program_of(self, step: steps.Load) -> Program:
+        return LoadedProgram(self._loader, step, self._memory)
 
 
 def _move_to(core: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from kernelfarm.model.causes import Code, Warned
+from kernelfarm_device_server import steps
 from kernelfarm_device_server.backends.interface import Watch
 from kernelfarm_device_server.steps import Observations
 
@@ -44,7 +45,7 @@ class CoreWatch(Watch):
             sum(int(counter.read() or 0) for counter in self._thermal),
         )
 
-    def begin(self, runners: int) -> None:
+    def begin(self, step: steps.Watch) -> None:
         self._before = self._read()
 
     def end(self, own_s: float) -> Observations:

@@ -1,39 +1,45 @@
 """A job's buffers and code on the device, and the copying between those buffers and the slots."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 from kernelfarm.model.conversions import convert
 from kernelfarm.model.job import Role
-from kernelfarm_device_server.backends.interface import Library, Session
+from kernelfarm_device_server.backends.interface import Library, OpenDevice, Session
 from kernelfarm_device_server.progress import AddressMap
 from kernelfarm_device_server.shared_memory import GUARD_BYTES, Layout, SlotMapping
 from kernelfarm_device_server.steps import Load
 
 
-class LoadedProgram:
-    def __init__(self, session: Session[Any, Any, Any], load: Load, memory: SlotMapping) -> None:
+class Program(Protocol):
+    @property
+    def launches(self) -> Sequence[Any]: ...
+
+    @property
+    def restored(self) -> Sequence[Any]:
+        """What a pass changes that the next depends on. Each has restore()."""
+
+    @property
+    def addresses(self) -> AddressMap: ...
+
+    def write_first(self, slot: int) -> None: ...
+
+    def write(self, slot: int, *, inputs_only: bool) -> None: ...
+
+    def read(self, slot: int) -> None: ...
+
+
+class DeclaredBuffers:
+    """The buffers that a job's arguments declare."""
+
+    def __init__(self, session: OpenDevice[Any, Any], load: Load, memory: SlotMapping) -> None:
         self._memory, self._layout, self._initialised = memory, Layout(load.arguments), load.initialised
         self._buffers = {each.name: session.allocate(each.size_bytes) for each in load.arguments if each.is_buffer}
-        # The buffers whose first contents a pass changes.
         self.restored = [
             self._buffers[each.name]
             for each in load.arguments
             if each.name in load.initialised and each.role != Role.IN
         ]
-        modules = _load_modules(session, load)
-        values = {argument.name: self._buffers.get(argument.name, argument) for argument in load.arguments}
-        for argument in load.arguments:
-            if argument.symbol:
-                session.fill_symbol(list(modules.values()), argument, values[argument.name])
-        self.launches = []
-        for launch, entry in zip(load.launches, load.entries, strict=True):
-            passed = [convert(values[name], dtype) for name, dtype in zip(launch.args, entry.dtypes, strict=True)]
-            self.launches.append(session.bind(modules[entry.binary], entry, launch, passed))
-        self.addresses = AddressMap(
-            {name: buffer.span for name, buffer in self._buffers.items() if buffer.span},
-            {digest: address for digest, module in modules.items() if (address := session.code_address(module))},
-        )
 
     def write_first(self, slot: int) -> None:
         """Guard zones are written only this once, so that any damage to them stays visible."""
@@ -52,6 +58,24 @@ class LoadedProgram:
         images = self._memory.images(slot, self._layout)
         for name in names:
             self._buffers[name].write(images[name], skipped_bytes, len(images[name]) - skipped_bytes)
+
+
+class LoadedProgram(DeclaredBuffers):
+    def __init__(self, session: Session[Any, Any, Any], load: Load, memory: SlotMapping) -> None:
+        super().__init__(session, load, memory)
+        modules = _load_modules(session, load)
+        values = {argument.name: self._buffers.get(argument.name, argument) for argument in load.arguments}
+        for argument in load.arguments:
+            if argument.symbol:
+                session.fill_symbol(list(modules.values()), argument, values[argument.name])
+        self.launches = []
+        for launch, entry in zip(load.launches, load.entries, strict=True):
+            passed = [convert(values[name], dtype) for name, dtype in zip(launch.args, entry.dtypes, strict=True)]
+            self.launches.append(session.bind(modules[entry.binary], entry, launch, passed))
+        self.addresses = AddressMap(
+            {name: buffer.span for name, buffer in self._buffers.items() if buffer.span},
+            {digest: address for digest, module in modules.items() if (address := session.code_address(module))},
+        )
 
 
 def _load_modules(session: Session[Any, Any, Any], load: Load) -> dict[str, Any]:

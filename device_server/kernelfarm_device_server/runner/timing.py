@@ -10,8 +10,8 @@ from kernelfarm.model.job import CacheMode
 from kernelfarm.model.result import StopReason
 from kernelfarm.model.statistics import median
 from kernelfarm_device_server import steps
-from kernelfarm_device_server.backends.interface import Reading, Session
-from kernelfarm_device_server.runner.program import LoadedProgram
+from kernelfarm_device_server.backends.interface import OpenDevice, Reading
+from kernelfarm_device_server.runner.program import Program
 from kernelfarm_device_server.runner.stopwatch import BrokenTimerError, Stopwatch
 from kernelfarm_device_server.sampling import LONG_PASS_S, Sampler
 
@@ -22,7 +22,7 @@ NOTABLE_TIMER_SHARE = 0.1
 
 
 class ProgramTimer:
-    def __init__(self, session: Session[Any, Any, Any], program: LoadedProgram, cache: CacheMode) -> None:
+    def __init__(self, session: OpenDevice[Any, Any], program: Program, cache: CacheMode) -> None:
         self._session, self._program, self._cache = session, program, cache
         self._stopwatch = Stopwatch(session.timer)
         # Only a sample's first pass would find the caches cold.

@@ -20,6 +20,14 @@ _CACHE_VARIABLES = (
     "CUDA_CACHE_PATH",
     "__GL_SHADER_DISK_CACHE_PATH",
 )
+_PYTHON_CACHES = {
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TORCH_EXTENSIONS_DIR": "extensions",
+    "PYTORCH_KERNEL_CACHE_PATH": "torch",
+    "CUPY_CACHE_DIR": "cupy",
+    "NUMBA_CACHE_DIR": "numba",
+}
 
 
 class Confinement:
@@ -35,6 +43,7 @@ class Confinement:
         level = NONE if folders.trusted else self._policy.level
         os.chdir(folders.home)
         os.environ |= {"TMPDIR": folders.home, **dict.fromkeys(_CACHE_VARIABLES, folders.cache)}
+        os.environ |= {name: f"{folders.cache}/{inner}" for name, inner in _PYTHON_CACHES.items()}
         tempfile.tempdir = None
         self._limit_resources(folders)
         if level == NONE:

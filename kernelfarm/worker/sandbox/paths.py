@@ -45,13 +45,7 @@ def common_rules(policy: SandboxPolicy) -> Rules:
 
 def device_rules() -> Rules:
     """Found anew for each child, since a driver makes its device files when it is first used."""
-    devices = [(str(path), USE) for path in Path("/dev").iterdir() if path.name.startswith(_ACCELERATORS)]
-    return [*devices, (str(siblings_file()), READ)]
-
-
-def siblings_file() -> Path:
-    """It has the ids of the fork server's children, by which a runner tells them from strangers on its card."""
-    return Path(f"/proc/{os.getppid()}/task/{os.getppid()}/children")
+    return [(str(path), USE) for path in Path("/dev").iterdir() if path.name.startswith(_ACCELERATORS)]
 
 
 def _compilers_homes() -> Iterator[str]:
@@ -64,6 +58,11 @@ def _compilers_homes() -> Iterator[str]:
 
 def _importable() -> Iterator[str]:
     """Of a folder such as a checkout, only its modules: a tracker's data may be in there too."""
+    # setuptools finds an editable package through a module of its own, which maps names to folders.
+    finders = (module for name, module in list(sys.modules.items()) if name.startswith("__editable__"))
+    yield from (
+        path + suffix for it in finders for path in vars(it).get("MAPPING", {}).values() for suffix in ("", ".py")
+    )
     for folder in (Path(path) for path in sys.path if path.startswith("/")):
         if folder.name.endswith("-packages") or not folder.is_dir() or folder.is_relative_to(sys.base_prefix):
             yield str(folder)

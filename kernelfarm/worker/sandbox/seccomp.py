@@ -19,7 +19,7 @@ _REFUSED = {
     "mount umount2 pivot_root chroot fsopen fsmount move_mount open_tree unshare setns open_by_handle_at "
     "bpf userfaultfd keyctl add_key request_key syslog ioprio_set "
     # Its process group is how all that a child has started is killed.
-    "setsid setpgid "
+    "setsid "
     # Changes to files that Landlock doesn't cover. The ownership of a file is enough for them.
     "chown fchown lchown fchownat truncate utime utimes futimesat "
     "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr",
@@ -28,8 +28,8 @@ _REFUSED = {
     "semtimedop semctl mq_open mq_unlink",
     # NVIDIA's driver makes a Unix socket of its own, and looks for daemons that needn't be there.
     errno.ENOENT: "connect",
-    # Linkers and caches expect these to work, and nothing depends on their effect.
-    0: "chmod fchmod fchmodat utimensat",
+    # Linkers, caches and ninja expect these to work, and nothing depends on their effect.
+    0: "chmod fchmod fchmodat utimensat setpgid",
 }
 # fchmodat2, setxattrat and removexattrat, which have these numbers everywhere and which older libraries can't name.
 _REFUSED_BY_NUMBER = {452: 0, 463: errno.EPERM, 466: errno.EPERM}

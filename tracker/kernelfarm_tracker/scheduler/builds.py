@@ -4,20 +4,14 @@ import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from kernelfarm.model.environments import Wish
 from kernelfarm.model.result import Status
 from kernelfarm.model.tasks import BuildRequest, BuildTask, Outcome, Product
 from kernelfarm_tracker.scheduler.instructions import Assign, Instruction, LookUp, SaveBuild, Stop
 from kernelfarm_tracker.scheduler.jobs import MAX_ATTEMPTS, JobState
-from kernelfarm_tracker.scheduler.registry import Registry, Worker
+from kernelfarm_tracker.scheduler.registry import Needs, Registry, Worker
 from kernelfarm_tracker.scheduler.round_robin import RoundRobinQueue
-
-
-class Needs(NamedTuple):
-    language: str
-    machine: str
-    group: str
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +36,12 @@ class BuildState:
 
     @property
     def needs(self) -> Needs:
-        return Needs(self.request.source.toolchain, self.request.machine, self.group)
+        request = self.request
+        if request.job:
+            return Needs(
+                request.source.language, "", self.group, Wish.of(request.job, request.job.programs[0]), request.machine
+            )
+        return Needs(request.source.toolchain, request.machine, self.group)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +105,8 @@ class BuildTable:
             outcome = dataclasses.replace(
                 outcome, product=dataclasses.replace(outcome.product, builder=worker.info.name)
             )
-            assert outcome.product
+        # Python's compilers keep their own caches, and what they read isn't known here.
+        if outcome.product and not build.request.job:
             self._out.append(SaveBuild(build.key, outcome.product))
         if not self._is_wanted(build):
             return
@@ -166,7 +166,7 @@ class BuildTable:
     def stranded(self) -> Iterator[BuildState]:
         """Yield the builds that no worker can make and that the cache doesn't have."""
         for needs, line in list(self._lines.items()):
-            if self._registry.settled and not self._registry.compilers(*needs):
+            if self._registry.settled and not self._registry.compilers(needs):
                 del self._lines[needs]
                 kept = [build for build in dict.fromkeys(line) if self._is_idle(build) and not self._use_cache(build)]
                 for build in kept:
@@ -197,13 +197,13 @@ class BuildTable:
         return self.in_flight.get((build.key, build.group)) is build
 
     def _freest(self, needs: Needs) -> Worker | None:
-        capable = self._registry.compilers(*needs)
+        capable = self._registry.compilers(needs)
         free = [worker for worker in capable if worker.accepts and worker.builds < worker.info.build_slots]
         return min(free, key=lambda worker: worker.builds / worker.info.build_slots, default=None)
 
     def _instead_of(self, failed: Worker, build: BuildState) -> Worker:
         """A sick worker fails fastest, and so is always the freest. Another takes the build even if it is full."""
-        others = (each for each in self._registry.compilers(*build.needs) if each.instance not in build.lost_on)
+        others = (each for each in self._registry.compilers(build.needs) if each.instance not in build.lost_on)
         return min((each for each in others if each.accepts), key=lambda each: each.builds, default=failed)
 
     def _use_cache(self, build: BuildState) -> bool:
@@ -211,7 +211,7 @@ class BuildTable:
 
         After a compiler is upgraded its old products must not be used, unless there are no others to be had.
         """
-        current = self._registry.compiler_names(*build.needs)
+        current = self._registry.compiler_names(build.needs)
         for product in build.cached or ():
             if product.dependencies:
                 if self._judge_of(build, product):
@@ -225,7 +225,7 @@ class BuildTable:
 
     def _judge_of(self, build: BuildState, product: Product) -> Worker | None:
         """Builders' headers may differ, so the one that made the product is asked if it is there."""
-        capable = self._registry.compilers(*build.needs).items()
+        capable = self._registry.compilers(build.needs).items()
         alike = [worker for worker, compilers in capable if worker.accepts and product.compiler in compilers]
         return max(alike, key=lambda worker: worker.info.name == product.builder, default=None)
 

@@ -193,12 +193,13 @@ class Scheduler:
     def _validated(self, worker: Worker, outcome: Outcome) -> Outcome:
         """Return the outcome, or LOST if it is incomplete, since that is the worker's fault and not the kernel's."""
         if outcome.fence in self.builds.leases:
-            is_revalidation = self.builds.leases[outcome.fence][1].candidate is not None
-            whole = (
-                outcome.status == Status.OK if is_revalidation else bool(outcome.product and outcome.product.artifacts)
-            )
+            build = self.builds.leases[outcome.fence][1]
+            has_product = bool(outcome.product and (outcome.product.artifacts or build.request.job))
+            whole = outcome.status == Status.OK if build.candidate else has_product
+        elif (state := self.leases.leases[outcome.fence].state).job.policy.interpret:
+            whole = outcome.status == Status.OK and outcome.lease is not None and outcome.timing is None
         else:
-            versus = self.leases.leases[outcome.fence].state.partial_result().versus
+            versus = state.partial_result().versus
             is_paired = bool(versus and versus.is_paired)
             whole = bool(outcome.timing and outcome.timing.median_s > 0) and is_paired == paired_jobs.is_whole(outcome)
         if outcome.status == Status.LOST:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from kernelfarm.model.causes import Cause, Code, ComparedSide, Warned, name_side
 from kernelfarm.model.device import Device
+from kernelfarm.model.environments import wishes_of
 from kernelfarm.model.job import Job, Model, Program
 from kernelfarm.model.overview import Stage
 from kernelfarm.model.result import Build, Result, Status, Versus
@@ -16,6 +17,7 @@ from kernelfarm_tracker.scheduler import paired_jobs
 from kernelfarm_tracker.scheduler.instructions import Instruction, Publish, SaveJob
 from kernelfarm_tracker.scheduler.paired_jobs import BuiltSide
 from kernelfarm_tracker.scheduler.peak_rates import PeakRates
+from kernelfarm_tracker.scheduler.registry import Wishes
 from kernelfarm_tracker.scheduler.saved_state import Binding, JobRecord, LeaseRecord, Owner
 from kernelfarm_tracker.scheduler.second_opinions import Doubt
 
@@ -60,6 +62,10 @@ class JobState:
     doubt: Doubt | None = None
     # While RUNNING.
     lease: LeaseRecord | None = None
+    wishes: Wishes = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.wishes = wishes_of(self.job)
 
     @property
     def builds_baseline(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from kernelfarm.model.overview import Stage
 from kernelfarm.model.tasks import JobTask
-from kernelfarm_tracker.scheduler import paired_jobs
+from kernelfarm_tracker.scheduler import paired_jobs, python_builds
 from kernelfarm_tracker.scheduler.events import QuotasSet
 from kernelfarm_tracker.scheduler.fair_share import FairShare
 from kernelfarm_tracker.scheduler.instructions import Assign, Instruction
@@ -40,6 +40,12 @@ class LeaseTable:
         fence, device = self._new_fence(), slot.offer.device
         state.offer = slot.offer
         state.attempts += 1
+        if state.wishes and state.build:
+            state.build = python_builds.as_built_on(slot.worker, state.job, state.program, state.build)
+        if state.wishes and (old := state.baseline):
+            state.baseline = old._replace(
+                build=python_builds.as_built_on(slot.worker, state.job, old.program, old.build)
+            )
         so_far = state.partial_result()
         batch = self.hold(state, slot.worker, LeaseRecord(fence, slot.worker.instance, slot.offer.units, so_far))
         if batch.slot is None:

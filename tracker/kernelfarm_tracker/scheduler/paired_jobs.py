@@ -78,6 +78,8 @@ def can_skip(job: Job, versus: Versus, device: Device, a: BuiltSide, b: BuiltSid
         return False
     old, new = ([dataclasses.replace(each, source=0) for each in side.program.launches] for side in (a, b))
     is_same = (a.entries, old, pairing.baseline.arguments) == (b.entries, new, job.arguments)
+    if a.program.is_python or b.program.is_python:  # its entries say nothing of its other modules, or of its defines
+        is_same = is_same and versus.unchanged
     return is_same and not changes_since(versus.stored, device, versus.baseline)
 
 
@@ -88,7 +90,9 @@ def task_for(task: JobTask, versus: Versus, baseline: BuiltSide | None) -> JobTa
         once = dataclasses.replace(job.policy, samples=1, warmup=0, rotate=1)
         alone = dataclasses.replace(job, pairing=None, policy=once if versus.skipped else job.policy)
         return dataclasses.replace(task, job=alone)
-    old = dataclasses.replace(pairing.baseline, programs=(baseline.program,), policy=job.policy)
+    old = dataclasses.replace(
+        pairing.baseline, programs=(baseline.program,), policy=job.policy, placement=job.placement
+    )
     job = dataclasses.replace(job, pairing=dataclasses.replace(pairing, baseline=old, stored=()))
     return dataclasses.replace(task, job=job, baseline_entries=baseline.entries, family=versus.family)
 

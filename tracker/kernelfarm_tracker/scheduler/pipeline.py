@@ -11,7 +11,7 @@ from kernelfarm.model.overview import Stage
 from kernelfarm.model.result import Build, Resources, Status, TaskFailedError
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import BUILDER, BuildRequest, Entry, Offer, Product
-from kernelfarm_tracker.scheduler import paired_jobs, placement
+from kernelfarm_tracker.scheduler import paired_jobs, placement, python_builds
 from kernelfarm_tracker.scheduler.builds import BuildEnded, BuildState, BuildTable
 from kernelfarm_tracker.scheduler.dispatcher import Dispatcher
 from kernelfarm_tracker.scheduler.jobs import JobState, JobTable
@@ -140,7 +140,14 @@ class Pipeline:
         except Exception as error:
             self._reject(state, error, now)
             return
-        self._ask_for_builds(state)
+        if not state.program.is_python:
+            self._ask_for_builds(state)
+            return
+        slots = self._dispatcher.queues.slots_for(state) if offer else []
+        if requests := python_builds.requests_for(state.job, job, state.program, state.target, slots):
+            self._wait_for(state, tuple(each.key() for each in requests), requests)
+        else:
+            self._verify(state, [], now)
 
     def _ask_for_builds(self, state: JobState) -> None:
         assert state.program
@@ -153,8 +160,10 @@ class Pipeline:
             requests = [BuildRequest(each, defines, target, machine, entries[at]) for at, each in enumerate(sources)]
             return tuple(request.key() for request in requests), requests
 
-        state.keys, requests = self._requests.get([sources], (repr(defines), target, machine, entries), make_requests)
-        state.products = dict.fromkeys(state.keys)
+        self._wait_for(state, *self._requests.get([sources], (repr(defines), target, machine, entries), make_requests))
+
+    def _wait_for(self, state: JobState, keys: tuple[str, ...], requests: list[BuildRequest]) -> None:
+        state.keys, state.products = keys, dict.fromkeys(keys)
         for key, request in zip(state.keys, requests, strict=True):
             self._builds.need(state, key, request)
 
@@ -184,7 +193,10 @@ class Pipeline:
         assert state.program
         try:
             target = Target.parse(state.target)
-            entries, resources = verifier.verify_binaries(state.subject, state.program, products, target)
+            if state.program.is_python:
+                entries, resources = python_builds.entries_of(state.program), python_builds.resources_of(products)
+            else:
+                entries, resources = verifier.verify_binaries(state.subject, state.program, products, target)
         except Exception as error:
             state.build = _describe_build(state, products, Resources())
             self._reject(state, error, now)
@@ -207,11 +219,14 @@ class Pipeline:
             self.start(state, now)
 
     def _give_up_or_wait(self, state: JobState, build: BuildState, now: float) -> None:
-        language, machine, _ = build.needs
+        language, machine, group, wish, server = build.needs
         # A farm with no builder at all is one whose builders are yet to come.
         has_builders = any(worker.info.role == BUILDER for worker in self._registry.workers.values())
-        if state.offer and not self._dispatcher.queues.slots_for(state):
+        if (state.offer and not self._dispatcher.queues.slots_for(state)) or server:
             self.start(state, now)
+        elif wish and now >= state.wait_deadline:
+            asked = ((worker, wish) for worker in self._registry.workers.values() if worker.info.group == group)
+            self._fail(state, Status.NO_DEVICE, placement.explain_no_environment(asked))
         elif (has_builders or language in BUILT_BY_DRIVER) and now >= state.wait_deadline:
             problem = f"no worker can compile {build.request.source.path}{f' for {machine}' if machine else ''}."
             cause, sick = Cause(side=state.building_side, phase=Phase.BUILDING), self._why_withdrawn(language)

@@ -1,21 +1,23 @@
 """Which back end and model a job binds to."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from kernelfarm.model.device import Device
+from kernelfarm.model.environments import Wish, explain_lack
+from kernelfarm.model.environments import choose as choose_environment
 from kernelfarm.model.job import Model
 from kernelfarm.model.selector import SANITIZER, Selector
 from kernelfarm.model.tasks import Offer
 from kernelfarm_tracker.scheduler.jobs import JobState
-from kernelfarm_tracker.scheduler.registry import Registry, Slot
+from kernelfarm_tracker.scheduler.registry import Registry, Slot, Worker
 from kernelfarm_tracker.scheduler.saved_state import Binding
 
-_MOST_LISTED = 12
+_MOST_LISTED, _MOST_EXPLAINED = 12, 200
 
 
 def candidates(registry: Registry, state: JobState) -> list[Slot]:
-    wish = state.job.placement.selector, state.job.backends, state.owner.group
+    wish = state.job.placement.selector, state.job.backends, state.owner.group, state.wishes
     return registry.by_model(*wish).get(state.binding, []) if state.binding else registry.matching(*wish)
 
 
@@ -32,7 +34,7 @@ def choose(registry: Registry, state: JobState) -> list[Binding]:
     if not Selector.parse(state.job.placement.selector).every_model:
         best = None if required else best_offer(registry, state)
         return [Binding(best.device.backend, best.device.name)] if best else list(dict.fromkeys(required))
-    models = registry.by_model(state.job.placement.selector, state.job.backends, state.owner.group)
+    models = registry.by_model(state.job.placement.selector, state.job.backends, state.owner.group, state.wishes)
     # Wait while a model's servers are all reconnecting, or "all" would silently leave that model out.
     complete = registry.settled and all(any(slot.worker.connected for slot in slots) for slots in models.values())
     return list(dict.fromkeys([*models, *required])) if complete else []
@@ -48,6 +50,10 @@ def is_hopeless(registry: Registry, state: JobState) -> bool:
 
 def explain_no_device(registry: Registry, state: JobState) -> str:
     selector = state.job.placement.selector
+    unfit = registry.matching(selector, state.job.backends, state.owner.group, ()) if state.wishes else []
+    if unfit := [it for it in unfit if state.binding in (None, (it.offer.device.backend, it.offer.device.name))]:
+        asked = ((it.worker, wish) for it in unfit for on, wish in state.wishes if on == it.offer.device.backend)
+        return explain_no_environment(asked)
     devices = [slot.offer.device for slot in registry.slots() if slot.worker.info.group == state.owner.group]
     matching = [device for device in devices if Selector.parse(selector).matches(device)]
     if state.binding and Model(*state.binding) in state.job.placement.required:
@@ -64,6 +70,17 @@ def explain_no_device(registry: Registry, state: JobState) -> str:
     if not devices:
         return f"{problem}. The farm has no devices: start `kfarm device-server`, or pass --wait-for-device."
     return f"{problem}. The farm has: {_list(devices)}."
+
+
+def explain_no_environment(asked: Iterable[tuple[Worker, Wish]]) -> str:
+    """Workers that lack the same are named once."""
+    lacks: dict[str, str] = {}
+    for worker, wish in itertools.islice(asked, _MOST_EXPLAINED):
+        if not choose_environment(worker.info.environments, wish):
+            lacks.setdefault(explain_lack(worker.info.environments, wish), worker.info.name)
+    found = "".join(f" The worker '{name}' has {lack}." for lack, name in list(lacks.items())[:_MOST_LISTED])
+    remedy = "Install that there, or offer another interpreter with a worker's --python NAME=PATH or KFARM_PYTHON."
+    return f"no Python environment has what this job needs.{found} {remedy}"
 
 
 def _list(devices: Sequence[Device]) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernelfarm.model.tasks import Offer
 from kernelfarm_tracker.scheduler.jobs import JobState
-from kernelfarm_tracker.scheduler.registry import Registry, Slot
+from kernelfarm_tracker.scheduler.registry import Registry, Slot, Wishes
 
 # Bounds the cache of pools, since users can write any number of selectors.
 _MOST_REMEMBERED_POOLS = 4096
@@ -23,18 +23,20 @@ class Pool(NamedTuple):
     target: str
     machine: str
     group: str
+    wishes: Wishes
     # Servers and devices to keep away from, and a device to go to. Each holds only while it leaves one that takes work.
     shunned: frozenset[str] = frozenset()
     preferred: str | None = None
 
     @staticmethod
-    def of(selector: str, offer: Offer, group: str) -> "Pool":
-        return Pool(selector, offer.device.backend, offer.device.name, offer.device.target, offer.machine, group)
+    def of(selector: str, offer: Offer, group: str, wishes: Wishes) -> "Pool":
+        device = offer.device
+        return Pool(selector, device.backend, device.name, device.target, offer.machine, group, wishes)
 
     @staticmethod
     def wanted_by(state: JobState) -> "Pool":
         assert state.offer
-        pool, doubt = Pool.of(state.job.placement.selector, state.offer, state.owner.group), state.doubt
+        pool, doubt = Pool.of(state.job.placement.selector, state.offer, state.owner.group, state.wishes), state.doubt
         if doubt and doubt.passed:
             return pool._replace(preferred=doubt.suspect)
         # A second opinion matters more than an earlier loss, which may have been on the only twin.
@@ -158,8 +160,8 @@ class ReadyQueues:
         if self._hardware_as_of != self._registry.changes or len(self._hardware) > _MOST_REMEMBERED_POOLS:
             self._hardware, self._hardware_as_of = {}, self._registry.changes
         if (found := self._hardware.get(pool)) is None:
-            slots = self._registry.matching(pool.selector, (pool.backend,), pool.group)
+            slots = self._registry.matching(pool.selector, (pool.backend,), pool.group, pool.wishes)
             whole = pool._replace(shunned=frozenset(), preferred=None)
-            alike = [each for each in slots if Pool.of(pool.selector, each.offer, pool.group) == whole]
+            alike = [each for each in slots if Pool.of(pool.selector, each.offer, pool.group, pool.wishes) == whole]
             found = self._hardware[pool] = Hardware(pool.narrow(alike))
         return found

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from kernelfarm.model.device import DeviceState
+from kernelfarm.model.environments import Wish, choose
 from kernelfarm.model.selector import Selector, preference
 from kernelfarm.model.tasks import BUILDER, Offer, WorkerInfo
 from kernelfarm_tracker.scheduler.saved_state import Binding
@@ -43,9 +44,30 @@ class Worker:
         reasons = self.info.problems.values() if self.info.role == BUILDER else ()
         return next(filter(None, (*reasons, *(offer.device.problem for offer in self.info.offers))), None)
 
+    def serves_as(self, server: str) -> bool:
+        return self.info.name == server and self.info.role != BUILDER and not self.draining
+
+    def grants(self, wishes: Iterable[Wish]) -> bool:
+        return all(choose(self.info.environments, wish) for wish in wishes)
+
     @property
     def accepts(self) -> bool:
         return self.connected and not self.draining
+
+
+# What a job asks of an environment, on each back end where it asks anything.
+Wishes: TypeAlias = tuple[tuple[str, Wish], ...]
+
+
+class Needs(NamedTuple):
+    """What a worker must have in order to make a build."""
+
+    language: str
+    machine: str
+    group: str
+    # For Python: an environment in place of a toolchain, and perhaps on one device server.
+    wish: Wish | None = None
+    server: str = ""
 
 
 class Slot(NamedTuple):
@@ -97,7 +119,7 @@ class Registry:
         self.drained = names
         for worker in self.workers.values():
             worker.drained = worker.info.name in names
-        self.changes += 1
+        self._forget_answers()
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.instance]
@@ -113,32 +135,39 @@ class Registry:
     def slots(self) -> Iterator[Slot]:
         return (Slot(worker, offer) for worker in self.workers.values() for offer in worker.info.offers)
 
-    def _matching(self, selector_text: str, backends: tuple[str, ...], group: str) -> list[Slot]:
+    def _matching(self, selector_text: str, backends: tuple[str, ...], group: str, wishes: Wishes) -> list[Slot]:
         """Return the usable devices that a job could run on, best first."""
         selector = Selector.parse(selector_text)
         own = (slot for slot in self.slots() if slot.worker.info.group == group)
         usable = (slot for slot in own if slot.offer.device.state != DeviceState.WITHDRAWN)
         found = (it for it in usable if it.offer.device.backend in backends and selector.matches(it.offer.device))
+        if wishes:
+            found = (it for it in found if it.worker.grants(own for on, own in wishes if on == it.offer.device.backend))
         return sorted(found, key=lambda slot: preference(slot.offer.device))
 
-    def _by_model(self, selector_text: str, backends: tuple[str, ...], group: str) -> dict[Binding, list[Slot]]:
+    def _by_model(
+        self, selector_text: str, backends: tuple[str, ...], group: str, wishes: Wishes
+    ) -> dict[Binding, list[Slot]]:
         """Return the devices of matching() by model, with the best device's model first."""
         models: dict[Binding, list[Slot]] = {}
-        for slot in self.matching(selector_text, backends, group):
+        for slot in self.matching(selector_text, backends, group, wishes):
             models.setdefault(Binding(slot.offer.device.backend, slot.offer.device.name), []).append(slot)
         return models
 
-    def _compilers(self, language: str, machine: str, group: str) -> dict[Worker, set[str]]:
+    def _compilers(self, needs: Needs) -> dict[Worker, set[str]]:
         """Return the workers that can make such a build, and the compilers that they would use."""
+        workers = [worker for worker in self.workers.values() if worker.info.group == needs.group]
+        if needs.wish:
+            there = (it for it in workers if not needs.server or (it.serves_as(needs.server)))
+            return {worker: set() for worker in there if worker.info.build_slots and worker.grants([needs.wish])}
         return {
             worker: compilers
-            for worker in self.workers.values()
-            if worker.info.group == group
-            if (compilers := {each.compiler for each in worker.info.toolchains if each.builds(language, machine)})
+            for worker in workers
+            if (compilers := {it.compiler for it in worker.info.toolchains if it.builds(needs.language, needs.machine)})
         }
 
-    def _compiler_names(self, language: str, machine: str, group: str) -> set[str]:
-        return set().union(*self.compilers(language, machine, group).values())
+    def _compiler_names(self, needs: Needs) -> set[str]:
+        return set().union(*self.compilers(needs).values())
 
     def _unname(self, worker: Worker) -> None:
         if self._by_name.get(key := (worker.info.name, worker.info.role, worker.info.group)) is worker:

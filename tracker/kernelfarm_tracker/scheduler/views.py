@@ -5,6 +5,7 @@ import itertools
 import math
 
 from kernelfarm.model.device import Device, DeviceState
+from kernelfarm.model.environments import summary_of
 from kernelfarm.model.overview import Pending, Stage, WorkerStatus
 from kernelfarm.model.selector import preference
 from kernelfarm_tracker.scheduler.core import Scheduler
@@ -64,6 +65,7 @@ def workers(scheduler: Scheduler, group: str = "") -> list[WorkerStatus]:
             worker.info.sandbox,
             worker.draining,
             worker.withdrawn,
+            tuple(map(summary_of, worker.info.environments)),
         )
         for worker in sorted(scheduler.registry.workers.values(), key=lambda each: (each.info.role, each.info.name))
         if worker.info.group == group
@@ -126,7 +128,7 @@ def _why_unbuilt(scheduler: Scheduler, state: JobState) -> str:
     if build.fence is not None:
         worker = scheduler.builds.leases[build.fence][0]
         return _phase(worker, build.fence, f"{path} on {worker.info.name}")
-    if any(worker.accepts for worker in scheduler.registry.compilers(*build.needs)):
+    if any(worker.accepts for worker in scheduler.registry.compilers(build.needs)):
         return f"waiting for a builder to be free for {path}"
     remedy = ": start `kfarm builder`" if scheduler.registry.settled else ""
     return f"waiting for a builder that compiles {path}{remedy}"

@@ -44,4 +44,4 @@ class WaitingRoom:
 
 def _group_key(state: JobState) -> Hashable:
     placement = state.job.placement
-    return placement.selector, placement.required, state.job.backends, state.binding, state.owner.group
+    return placement.selector, placement.required, state.job.backends, state.binding, state.owner.group, state.wishes

@@ -17,9 +17,9 @@ from kernelfarm.model.tasks import Entry
 from kernelfarm.model.tensors import SYMBOL_PREFIX
 from kernelfarm_device_server.backends.cpu import calls, description, native
 from kernelfarm_device_server.backends.cpu.linker import Linker, compile_ir
-from kernelfarm_device_server.backends.cpu.memory import CpuBuffer
 from kernelfarm_device_server.backends.cpu.statics import has_variables
 from kernelfarm_device_server.backends.cpu.tvm_support import TvmSupport
+from kernelfarm_device_server.backends.fenced_memory import CpuBuffer
 from kernelfarm_device_server.backends.interface import Library, Reading, Session
 
 _CACHE_LINE_BYTES = 64

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelfarm.model.causes import Code, Warned
-from kernelfarm.worker.sandbox.paths import siblings_file
+from kernelfarm_device_server import steps
 from kernelfarm_device_server.backends.interface import Watch
 from kernelfarm_device_server.steps import Observations
 
@@ -52,10 +52,10 @@ def watch(identity: str) -> Watch:
 class CardWatch(Watch):
     def __init__(self, card: Any) -> None:
         self._nvml, self._card = _library(), card
-        self._others_before, self._runners = 0, 1
+        self._others_before, self._own = 0, steps.Watch()
 
-    def begin(self, runners: int) -> None:
-        self._runners = runners
+    def begin(self, step: steps.Watch) -> None:
+        self._own = step
         # A process that outlasted the previous wait is unlikely to end soon, so don't wait again.
         deadline = time.monotonic() + (0 if self._others_before else PATIENCE_S)
         while (others := self._count_others()) and time.monotonic() < deadline:
@@ -78,14 +78,6 @@ class CardWatch(Watch):
 
     def _count_others(self) -> int:
         pids = [each.pid for each in _read(self._nvml.nvmlDeviceGetComputeRunningProcesses, self._card) or ()]
-        ours = {os.getpid(), *_siblings()}
-        # In a container, NVML gives the host's process ids, so the job's own runners are among the unknown ones.
-        return max(0, sum(pid not in ours for pid in pids) - (0 if os.getpid() in pids else self._runners))
-
-
-def _siblings() -> list[int]:
-    """Return the ids of this server's child processes. The others are idle while this one holds the lease."""
-    try:
-        return list(map(int, siblings_file().read_text().split()))
-    except OSError:
-        return []
+        ours = {os.getpid(), *self._own.siblings}
+        # In a container, NVML gives the host's process ids, so the job's own are among the unknown ones.
+        return max(0, sum(pid not in ours for pid in pids) - (0 if os.getpid() in pids else self._own.processes))

@@ -47,6 +47,11 @@ class CpuBuffer(Buffer):
     def read(self, image: Bytes) -> None:
         ctypes.memmove(image.ctypes.data + self._start, self._origin + self._start, self._end - self._start)
 
+    def accessible(self) -> tuple[int, Bytes]:
+        """Return where in an image its memory begins, and that memory. It lasts as long as this buffer."""
+        memory = (ctypes.c_uint8 * (self._end - self._start)).from_address(self._origin + self._start)
+        return self._start, np.ctypeslib.as_array(memory)
+
     def remember(self) -> None:
         self.remembered = np.empty(self.size_bytes, np.uint8)
         ctypes.memmove(self.remembered.ctypes.data, self.address, self.size_bytes)

@@ -1,0 +1,64 @@
+"""Where one device's runners and checkers come from: the server's own fork server, or an environment's."""
+
+from kernelfarm.model.device import Device, DeviceKind
+from kernelfarm.model.environments import Wish
+from kernelfarm.model.job import Job
+from kernelfarm.model.languages import PYTHON_BACKENDS
+from kernelfarm.worker.child_pool import ChildPool, Reuse
+from kernelfarm.worker.children import ForkServer
+from kernelfarm.worker.context import WorkerContext
+
+RUNNER, CHECKER = "kernelfarm_device_server.runner.host", "kernelfarm_device_server.checker.host"
+IN_ENVIRONMENT = "kernelfarm_device_server.python.hosts"
+
+
+class ChildPools:
+    """`shared` is the descriptor of the memory that all these children map."""
+
+    def __init__(self, context: WorkerContext, device: Device, shared: int, *, is_exclusive: bool) -> None:
+        self._context, self._device, self._shared, self._is_exclusive = context, device, shared, is_exclusive
+        self._has_devices = has_devices = device.backend != "cpu"
+        self.runners = ChildPool(
+            context.forks, f"{RUNNER}:Runner", device, shared=[shared], has_devices=has_devices, keeps_cache=has_devices
+        )
+        self._checkers = ChildPool(context.forks, f"{CHECKER}:Checker", shared=[shared])
+        self._in_environments: dict[tuple[ForkServer, str, tuple[object, ...]], ChildPool] = {}
+
+    def checks_on_gpu(self, job: Job) -> bool:
+        """A card that allows one process is the runner's. Vulkan's and OpenCL's devices are unknown to torch."""
+        is_usable = self._device.kind == DeviceKind.GPU and self._device.backend in PYTHON_BACKENDS
+        return is_usable and not self._is_exclusive and checks_in_environment(job)
+
+    async def for_job(self, job: Job) -> tuple[ChildPool, ChildPool]:
+        """Return the pools of its runners and of its checkers."""
+        program, runners, checkers = job.programs[0], self.runners, self._checkers
+        # An idle child of another pool has the memory mapped, and may have run another user's code.
+        if program.is_python:
+            await runners.retire()
+            runners = self._in_environment(job, "PythonRunner", self._has_devices, program.launches[0].arrays)
+        if checks_in_environment(job):
+            await checkers.retire()
+            checkers = self._in_environment(job, "PythonChecker", on_gpu := self.checks_on_gpu(job), on_gpu)
+        return runners, checkers
+
+    def _in_environment(self, job: Job, host: str, has_devices: bool, *arguments: object) -> ChildPool:
+        wish, environments, interprets = Wish.of(job, job.programs[0]), self._context.environments, job.policy.interpret
+        assert wish
+        forks = environments.forks_for(wish, [IN_ENVIRONMENT], interprets=interprets)
+        for key in [key for key in self._in_environments if key[0] not in environments.fork_servers]:
+            self._in_environments.pop(key).close()
+        if (key := (forks, host, arguments)) not in self._in_environments:
+            self._in_environments[key] = ChildPool(
+                forks,
+                f"{IN_ENVIRONMENT}:{host}",
+                *(self._device, *arguments, interprets),
+                shared=[self._shared],
+                has_devices=has_devices,
+                keeps_cache=True,
+                reuse=Reuse.FRESH,
+            )
+        return self._in_environments[key]
+
+
+def checks_in_environment(job: Job) -> bool:
+    return any(each.arrays for each in job.recipes)

@@ -1,0 +1,115 @@
+"""The arguments that a problem's inputs() has made, apart from their contents, so that another process can have them.
+
+Each storage becomes a buffer with guard zones, so tensors keep their strides and still share what they shared.
+Anything else among the arguments is pickled. Only the runner reads that, and it runs the same user's code.
+"""
+
+import dataclasses
+import io
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelfarm.arrays.namespaces import dtype_name, namespace, to_numpy
+from kernelfarm.model.dtypes import FORMATS, DataType
+from kernelfarm.model.job import Argument, Role
+from kernelfarm.python.frameworks import Framework, View, address_of, put_together, take_apart
+
+
+@dataclass(frozen=True)
+class Passed:
+    """One tensor among the arguments."""
+
+    buffer: int
+    view: View
+    # It is NumPy's, among torch's tensors on the host.
+    is_numpy: bool
+    requires_grad: bool
+
+
+@dataclass(frozen=True)
+class Arguments:
+    pickled: bytes
+    tensors: tuple[Passed, ...]
+    buffers: tuple[Argument, ...]
+
+    def unpack(self, storages: Sequence[Any]) -> tuple[list[Any], dict[str, Any], list[Any]]:
+        """Return the arguments by position and by name, as views of the storages, and those that collect gradients."""
+        made = []
+        for each in self.tensors:
+            tensor = put_together(
+                to_numpy(storages[each.buffer]) if each.is_numpy else storages[each.buffer], each.view
+            )
+            made.append(tensor.requires_grad_() if each.requires_grad else tensor)
+        reader = type("Reader", (pickle.Unpickler,), {"persistent_load": staticmethod(made.__getitem__)})
+        by_position, by_name = reader(io.BytesIO(self.pickled)).load()
+        return by_position, by_name, [it for it, each in zip(made, self.tensors, strict=True) if each.requires_grad]
+
+    def with_roles(self, roles: Sequence[Role]) -> "Arguments":
+        if len(roles) != len(self.buffers):
+            return self
+        changed = (dataclasses.replace(each, role=role) for each, role in zip(self.buffers, roles, strict=True))
+        return dataclasses.replace(self, buffers=tuple(changed))
+
+
+def pack(
+    by_position: Sequence[Any], by_name: Mapping[str, Any], names: Sequence[str], framework: Framework
+) -> tuple[Arguments, list[Any]]:
+    """Return the arguments, and each buffer's storage on the framework's device. `names` are the parameters'."""
+    labels = {id(item): names[at] if at < len(names) else f"inputs[{at}]" for at, item in enumerate(by_position)}
+    packer = _Packer(stream := io.BytesIO(), framework, labels | {id(item): name for name, item in by_name.items()})
+    packer.dump((by_position, by_name))
+    return Arguments(stream.getvalue(), tuple(packer.tensors), tuple(packer.buffers)), packer.storages
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO, framework: Framework, labels: Mapping[int, str]) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self._framework, self._labels = framework, labels
+        self.tensors, self.buffers, self.storages = list[Passed](), list[Argument](), list[Any]()
+        # The tensors are kept, or their ids and addresses could be used again.
+        self._numbers: dict[int, tuple[int, Any]] = {}
+        self._by_address: dict[object, int] = {}
+
+    def persistent_id(self, item: Any) -> int | None:
+        if not self._is_movable(item):
+            return None
+        if id(item) not in self._numbers:
+            storage, view = take_apart(item)
+            if (key := (address_of(storage), len(storage)) if len(storage) else id(item)) not in self._by_address:
+                self._by_address[key] = len(self.buffers)
+                self.buffers.append(self._buffer_for(item, len(storage), view))
+                self.storages.append(self._framework.adopt(storage))
+            self._numbers[id(item)] = len(self.tensors), (item, storage)
+            is_numpy = namespace(item) is np and self._framework.xp.__name__ == "torch"
+            self.tensors.append(Passed(self._by_address[key], view, is_numpy, getattr(item, "requires_grad", False)))
+        return self._numbers[id(item)][0]
+
+    def _is_movable(self, item: Any) -> bool:
+        xp = self._framework.xp
+        if type(item) in (np.ndarray, np.memmap):
+            is_plain = item.dtype.name in FORMATS and item.dtype.isnative
+            return is_plain and not (xp.__name__ == "torch" and self._framework.is_gpu)
+        if xp.__name__ != "torch":
+            return type(item) is xp.ndarray
+        is_tensor = type(item) in (xp.Tensor, xp.nn.Parameter)
+        return is_tensor and item.layout == xp.strided and not (item.is_quantized or item.is_nested)
+
+    def _buffer_for(self, tensor: Any, size_bytes: int, view: View) -> Argument:
+        name = self._labels.get(id(tensor), f"tensor {len(self.tensors) + 1}")
+        is_typed = (kind := dtype_name(tensor.dtype)) in FORMATS and size_bytes % tensor.itemsize == 0
+        dtype = DataType(kind if is_typed else "uint8")
+        is_whole = (
+            is_typed and tensor.nbytes == size_bytes and view == View.in_c_order(kind, tensor.itemsize, view.shape)
+        )
+        is_taken = name == "result" or any(each.name == name for each in self.buffers)
+        shape = view.shape if is_whole else (size_bytes // dtype.size_bytes,)
+        return Argument(f"{name} ({len(self.buffers) + 1})" if is_taken else name, Role.IN, dtype, shape)
+
+
+def typed(storage: Any, buffer: Argument) -> Any:
+    """Return a buffer's storage as a tensor in C order."""
+    return put_together(storage, View.in_c_order(buffer.dtype.name, buffer.dtype.size_bytes, buffer.shape))

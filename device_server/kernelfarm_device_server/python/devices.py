@@ -1,0 +1,43 @@
+"""Gives a child's frameworks the job's device, and no other."""
+
+import contextlib
+import os
+import sys
+
+from kernelfarm.model.device import Device, DeviceKind
+from kernelfarm.model.target import Target
+from kernelfarm.python import extensions
+from kernelfarm.python.frameworks import Framework, open_framework
+from kernelfarm.python.interpreter import complete_interpreter
+from kernelfarm.python.without_gpu import USUAL_TARGET, pretend_gpu
+from kernelfarm_device_server.backends.identity import nvidia_uuid
+
+_CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+
+
+class DeviceAccess:
+    """Make it before any call to a driver. Without `may_open`, a GPU is left to the runner, and the host stands in."""
+
+    def __init__(self, device: Device, *, interprets: bool, may_open: bool = True) -> None:
+        self.device, self.is_gpu = device, device.kind == DeviceKind.GPU and may_open
+        self._held, target = contextlib.ExitStack(), Target.parse(device.target)
+        # Users' code says device="cuda", and means the first that it can see.
+        os.environ |= _showing(device) if self.is_gpu else {_CUDA: "", _HIP: ""}
+        extensions.build_for(target)
+        if (torch := sys.modules.get("torch")) and torch.get_num_threads() > (cores := len(os.sched_getaffinity(0))):
+            torch.set_num_threads(cores)
+        if interprets:
+            complete_interpreter()
+        if not self.is_gpu and (interprets or device.kind == DeviceKind.GPU):
+            pretend_gpu(target if device.backend in ("cuda", "rocm") else Target.parse(USUAL_TARGET), "cpu", self._held)
+
+    def framework(self, arrays: str) -> Framework:
+        return open_framework(arrays, is_gpu=self.is_gpu)
+
+
+def _showing(device: Device) -> dict[str, str]:
+    if device.backend == "cuda":
+        return {_CUDA: f"{'MIG' if ' MIG ' in device.name else 'GPU'}-{nvidia_uuid(device.physical)}"}
+    # HIP reads either variable, and numbers the cards that ROCR_VISIBLE_DEVICES has left.
+    shown = os.environ.get(_HIP) or os.environ.get(_CUDA)
+    return dict.fromkeys((_HIP, _CUDA), shown.split(",")[device.index].strip() if shown else str(device.index))

@@ -1,0 +1,23 @@
+"""Run as a script, to start a fork server in an interpreter that has no kernelfarm.
+
+The worker lends that interpreter its own modules, by name. Its whole site-packages would also bring compiled packages
+for another Python. So what a child imports from kernelfarm must need only the standard library and NumPy.
+"""
+
+import importlib
+import json
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+
+class _Lender:
+    def __init__(self, folders: dict[str, str]) -> None:
+        self._folders = folders
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [self._folders[name]]) if name in self._folders else None
+
+
+if __name__ == "__main__":
+    sys.meta_path.insert(0, _Lender(json.loads(sys.argv.pop(1))))
+    importlib.import_module("kernelfarm.worker.fork_server").main()
