@@ -103,6 +103,10 @@ _CHECKS = {
         lambda: find_level("auto") == "landlock+seccomp",
         "no full sandbox: install libseccomp2, on a kernel that has Landlock",
     ),
+    "torch": (
+        lambda: all(map(importlib.util.find_spec, ("torch", "triton", "ninja"))),
+        "no torch, Triton or ninja: install kernelfarm's torch extra",
+    ),
     "tvm": (lambda: importlib.util.find_spec("tvm"), "no TVM: install kernelfarm's tvm extra"),
     "two cores": (lambda: len(os.sched_getaffinity(0)) > 1, "this needs two cores"),
 }
