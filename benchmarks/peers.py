@@ -1,4 +1,4 @@
-"""The farm beside TVM's RPC and Kernel Tuner, in one run. Every check, the sandbox and every commit are on.
+"""The farm beside TVM's RPC, Kernel Tuner and KCoral, in one run. Every check, the sandbox and every commit are on.
 
 python3 bootstrap.py python benchmarks/peers.py [--only WORK]...
 """
@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import against_kcoral
 import against_kernel_tuner
 import against_tvm
 import by_itself
@@ -31,6 +32,8 @@ WORK: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "opencl": against_kernel_tuner.opencl_sweep,
     "new": against_tvm.new_kernels,
     "runner": against_tvm.metaschedule_runner,
+    "python": against_kcoral.new_functions,
+    "timer": against_kcoral.timer_agreement,
     "link": by_itself.slow_link,
     "commands": by_itself.commands,
     "native": by_itself.native_loop,

@@ -9,6 +9,7 @@ import typer
 
 from kernelfarm.cli import options as opt
 from kernelfarm.cli.conformance import DEFAULT_REPORT, report_conformance
+from kernelfarm.cli.environments import describe_environments, print_environments
 from kernelfarm.cli.exit_status import EXIT_FAILED
 from kernelfarm.cli.following import open_farm, print_json
 from kernelfarm.cli.noise import DEFAULT_BUDGET_S, report_noise
@@ -84,7 +85,9 @@ def doctor(
             reasons = [f"{worker.name}: {worker.problems[backend]}" for worker in workers if backend in worker.problems]
             findings += own or [Finding(backend, "absent", "\n".join(reasons) or "no device server serves it")]
     if as_json:
-        print_json({"backends": list(map(dataclasses.asdict, findings))})
+        print_json(
+            {"backends": list(map(dataclasses.asdict, findings)), "environments": describe_environments(workers)}
+        )
     else:
         from kernelfarm.cli.terminal import console, table, text
 
@@ -93,6 +96,7 @@ def doctor(
             state = text(each.state, styles.get(each.state, "dim"))
             rows.add_row(each.backend, state, text(each.device or ""), text(each.detail))
         console().print(rows)
+        print_environments(describe_environments(workers))
     raise typer.Exit(EXIT_FAILED if any(each.state == "broken" for each in findings) else 0)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelfarm.cli import options as opt
+from kernelfarm.cli.environments import describe_environments, print_environments
 from kernelfarm.cli.following import open_farm, print_json
 
 if TYPE_CHECKING:
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
 
 
 def devices(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
-    """List the farm's devices."""
+    """List the farm's devices, and the Python environments of their servers."""
+    from kernelfarm.model.tasks import DEVICE_SERVER
+
     with open_farm(tracker, ca) as farm:
-        found = farm.devices()
+        found, workers = farm.devices(), farm.status(jobs=1).workers
+    environments = describe_environments(each for each in workers if each.role == DEVICE_SERVER)
     if as_json:
-        print_json({"devices": [dataclasses.asdict(device) for device in found]})
+        print_json({"devices": [dataclasses.asdict(device) for device in found], "environments": environments})
         return
     if not found:
         print("The farm has no devices. Start `kfarm device-server` on a machine that has one.")
@@ -42,6 +46,7 @@ def devices(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = 
             *map(text, (device.id, device.name, device.state, memory, *peaks, device.sandbox, device.physical, labels))
         )
     console().print(rows, *(text(f"{each.id}: {each.problem}") for each in found if each.problem), sep="\n")
+    print_environments(environments)
 
 
 def status(
