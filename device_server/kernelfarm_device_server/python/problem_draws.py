@@ -33,6 +33,8 @@ from kernelfarm_device_server.steps import Prepare
 
 # How many seeds are tried for a draw whose sizes are random, before its slot is found to be too small.
 _TRIES = 8
+# For inputs up to this size, starting and waking torch's other threads takes longer than they save.
+_MOST_FOR_ONE_THREAD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,14 @@ class ProblemDraws:
 
     @functools.cached_property
     def first(self) -> ProblemDraw:
-        first = self._answer(FIRST_DRAW, given := self._draw_inputs(FIRST_DRAW))
+        torch = sys.modules.get("torch")
+        threads = torch.get_num_threads() if torch else 1
+        if torch:
+            torch.set_num_threads(1)
+        given = self._draw_inputs(FIRST_DRAW)
+        if torch and sum(map(len, given.storages)) > _MOST_FOR_ONE_THREAD_BYTES:
+            torch.set_num_threads(threads)
+        first = self._answer(FIRST_DRAW, given)
         if any(each.dtype in SMALL_FLOATS for each in first.returned) and "torch" in sys.modules:
             self._rounds_to_8_bits = True
             first = self._answer(FIRST_DRAW, given)
