@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import kernelfarm as kf
-from kernelfarm_builder.compilers.tvm_artifact import MAX_UNPACKED_BYTES
+from kernelfarm.model.tvm_archive import MAX_UNPACKED_BYTES
 from tests.support import tools
 from tests.support.processes import wait_until
 

@@ -13,6 +13,11 @@ from kernelfarm.model.languages import language_of
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import Kernel
 
+# A symbol that begins so is the trampoline of a CUDA or HIP host function. The builder's launcher.h defines it.
+LAUNCHER_PREFIX = "kf_call_"
+# The section of such a library that names its -l libraries, which are loaded only on the device's host.
+LIBRARIES_SECTION = ".kf_libraries"
+
 _TEMPLATE_ARGUMENT = re.compile(r"(?<=[<,])[^<>,]+(?=[>,])")
 # A demangler writes a number with its type, as in 4ul or (short)4.
 _TYPE_OF_NUMBER = re.compile(r"^\([A-Za-z_][\w :]*\)(?=-?\d)|(?<=\d)[uUlL]+\b")

@@ -42,7 +42,7 @@ def find_misfit(launch: Launch, kernel: Kernel, arguments: Sequence[Argument], b
             return (
                 f"argument {position} of '{launch.entry}' ({parameter.name}) is "
                 f"{_describe_parameter(parameter)}, but the launch passes '{argument.name}', "
-                f"{_describe_argument(argument)}. {_remedy(parameter, backend)}"
+                f"{_describe_argument(argument)}. {_remedy(launch, parameter, backend)}"
             )
     return None
 
@@ -85,8 +85,10 @@ def _as_argument(member: Member) -> Argument:
     return Argument(member.name, Role.SCALAR, DataType("array", (member,)) if member.count else member.dtype)
 
 
-def _remedy(parameter: Parameter, backend: str) -> str:
+def _remedy(launch: Launch, parameter: Parameter, backend: str) -> str:
     if parameter.kind == ParameterKind.UNSUPPORTED:
+        if REGISTRY[backend].host_compiler and not launch.grid:
+            return "A host function can take pointers, numbers and plain structs, by value or by const reference."
         return REGISTRY[backend].parameter_remedy
     return "Check the order of args, and each dtype."
 

@@ -9,8 +9,10 @@ from kernelfarm.manifest.benchmark import Benchmark
 from kernelfarm.manifest.definition import Plan
 from kernelfarm.manifest.plan import make_plan
 from kernelfarm.manifest.sweep import Grid, Point
+from kernelfarm.model import tvm_archive
 from kernelfarm.model.expressions import Expression
 from kernelfarm.model.job import File, Job
+from kernelfarm.model.languages import BACKEND_OF_LANGUAGE
 from kernelfarm.tvm.arguments import Tables
 
 _NAME, _PATH = "tvm", "candidate.tar"
@@ -40,6 +42,7 @@ class _Candidates:
         self.where: Sequence[Expression] = ()
         self._job = template.jobs[0]
         self._digests = [hashlib.sha256(artifact).hexdigest() for artifact in artifacts]
+        self._languages = list(map(tvm_archive.language_of, artifacts))
         self.blobs = template.blobs | dict(zip(self._digests, artifacts, strict=True))
 
     def grids(self, sizes: Mapping[str, object], defines: Mapping[str, object]) -> list[Grid]:
@@ -49,9 +52,9 @@ class _Candidates:
         return self
 
     def job(self, point: Point, swept: set[str], *, one_of_many: bool = True) -> Job:
-        digest, (program,) = self._digests[int(point.case or 0)], self._job.programs
-        source = dataclasses.replace(program.sources[0], files=(File(_PATH, digest),))
+        position, (program,) = int(point.case or 0), self._job.programs
+        digest, language = self._digests[position], self._languages[position]
+        source = dataclasses.replace(program.sources[0], language=language, files=(File(_PATH, digest),))
+        program = dataclasses.replace(program, backend=BACKEND_OF_LANGUAGE[language], sources=(source,))
         # The case is the code's digest, so that history doesn't take two candidates for one kernel.
-        return dataclasses.replace(
-            self._job, case=digest[:12], programs=(dataclasses.replace(program, sources=(source,)),)
-        )
+        return dataclasses.replace(self._job, case=digest[:12], programs=(program,))

@@ -44,6 +44,8 @@ class _Candidate(NamedTuple):
 class FarmRunner(PyRunner):  # type: ignore[misc]
     """Measures candidates on a farm: a Farm, a tracker's URL, or else what kernelfarm.connect() finds.
 
+    `on` must suit the target that the candidates are built for: "cpu" for llvm, or "cuda" or "rocm".
+
     Answers are checked against `reference`, the unscheduled PrimFunc or IRModule, or by `args`, a manifest's tables
     for the function's parameters in order. With neither they are unchecked. With no `evaluator_config`, the farm's
     adaptive rule decides how long to sample. The other options are those of Farm.submit().

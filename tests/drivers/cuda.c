@@ -99,6 +99,13 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) { return gpu_create_event
 CUresult cuEventRecord(CUevent event, CUstream stream) { return gpu_record((Event *)event); }
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) { return gpu_elapsed(ms, (Event *)start, (Event *)end); }
 
+/* NVIDIA's runtime and CUPTI reach the driver by private calls. These are for cudart.c and cupti.c. */
+void test_gpu_observe(__typeof__(gpu_observer) observer) { gpu_observer = observer; }
+void test_gpu_register(const void *key, const char *name) { gpu_register(key, name); }
+int test_gpu_launch(const void *key, Launch launch, void **arguments, void *stream) {
+    return gpu_launch_registered(key, launch, arguments, stream);
+}
+
 /* cuda-bindings asks for unversioned names. */
 CUresult cuGetProcAddress(const char *name, void **found, int version, cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
     char versioned[128];

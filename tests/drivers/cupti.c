@@ -48,7 +48,7 @@ CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requested, CUpti_BuffersCallbackCompleteFunc completed) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     REQUIRE(driver, CUPTI_ERROR_NOT_INITIALIZED);
-    *(__typeof__(&test_gpu_observer))dlsym(driver, "test_gpu_observer") = observe;
+    ((void (*)(__typeof__(gpu_observer)))dlsym(driver, "test_gpu_observe"))(observe);
     request = requested, complete = completed;
     return CUPTI_SUCCESS;
 }

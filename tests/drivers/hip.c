@@ -61,3 +61,36 @@ hipError_t hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, hipFu
 hipError_t hipEventCreate(hipEvent_t *event) { return gpu_create_event((Event **)event); }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) { return gpu_record((Event *)event); }
 hipError_t hipEventElapsedTime(float *ms, hipEvent_t start, hipEvent_t end) { return gpu_elapsed(ms, (Event *)start, (Event *)end); }
+
+/* What clang's host code calls. */
+static struct { dim3 grid, block; size_t shared; hipStream_t stream; } configuration;
+static hipError_t last_error;
+
+void **__hipRegisterFatBinary(void *binary) { return binary; }
+void __hipUnregisterFatBinary(void **binary) {}
+void __hipRegisterVar(void **binary) {}
+void __hipRegisterFunction(void **binary, const void *key, char *function, const char *name) { gpu_register(key, name); }
+hipError_t __hipPushCallConfiguration(dim3 grid, dim3 block, size_t shared, hipStream_t stream) {
+    configuration = (__typeof__(configuration)){grid, block, shared, stream};
+    return OK;
+}
+hipError_t __hipPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, hipStream_t *stream) {
+    *grid = configuration.grid, *block = configuration.block, *shared = configuration.shared, *stream = configuration.stream;
+    return OK;
+}
+hipError_t hipLaunchKernel(const void *key, dim3 grid, dim3 block, void **arguments, size_t shared, hipStream_t stream) {
+    Launch launch = {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared};
+    hipError_t status = gpu_launch_registered(key, launch, arguments, stream);
+    return status ? last_error = status : OK;
+}
+hipError_t hipGetDevice(int *index) { *index = !current; return OK; }
+hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) { *stream = malloc(1); return OK; }
+hipError_t hipGetLastError(void) {
+    hipError_t error = last_error;
+    last_error = OK;
+    return error;
+}
+const char *hipGetErrorName(hipError_t error) {
+    return error == hipErrorInvalidConfiguration ? "hipErrorInvalidConfiguration" : "hipErrorOfTheTest";
+}
+const char *hipGetErrorString(hipError_t error) { return error == hipErrorInvalidValue ? "invalid argument" : "error"; }

@@ -14,6 +14,10 @@ struct Pair { char small; double large; };
 #define HOW_LAUNCHED (100 * launch->cooperative + launch->cluster[0])
 float table[4];
 size_t size_of_table = sizeof table;
+// The sizes of the arguments of each kernel that host code launches.
+size_t sizes_of_saxpy[] = {8, 8, 4, 4, 0}, sizes_of_overrun[] = {8, 8, 4, 4, 0}, sizes_of_fault[] = {8, 8, 4, 4, 0};
+size_t sizes_of_sleepy[] = {8, 4, 0}, sizes_of__Z5chainPfPKfi[] = {8, 8, 4, 0};
+#define SLEEP(us) usleep(us)
 #else
 #define KERNEL(name, parameters, members, body) \
     extern "C" __global__ void name parameters { int i = blockIdx.x * blockDim.x + threadIdx.x; body; }
@@ -21,6 +25,7 @@ size_t size_of_table = sizeof table;
 #define FAULT() *(volatile int *)8 = 1
 #define SHARED_BYTES 60000
 #define HOW_LAUNCHED 0
+#define SLEEP(us)
 __constant__ float table[4];
 #endif
 
@@ -33,3 +38,13 @@ KERNEL(packed, (char first, double *out, short second, struct Pair pair), char f
 KERNEL(constant, (float *out), float *out;, A(out)[i] = table[i])
 KERNEL(dynamic, (int *out), int *out;, *A(out) = SHARED_BYTES)
 KERNEL(together, (int *out, int base), int *out; int base;, *A(out) = A(base) + HOW_LAUNCHED)
+KERNEL(sleepy, (int *out, int us), int *out; int us;, SLEEP(A(us)); *A(out) = A(us))
+
+#ifdef TWINS
+// For the conformance suite's kernel, and for those that TVM builds in test_tvm_on_gpus.py.
+KERNEL(_Z5chainPfPKfi, , float *y; float *x; int n;, A(y)[i] = 2)
+KERNEL(main_kernel, , float *t; float *x;, A(t)[i] = A(x)[i] + 1)
+KERNEL(main_kernel_1, , float *t; float *y;, A(y)[i] = A(t)[launch->grid[0] * launch->block[0] - 1 - i])
+KERNEL(scalars_kernel, , float *x; float a; int b; int64_t n;, if (i < A(n)) A(x)[i] = A(a) * A(x)[i] + A(b))
+KERNEL(shape_kernel, , int *out;, *A(out) = SHARED_BYTES + 1000 * launch->grid[1] + 10000 * launch->block[2])
+#endif

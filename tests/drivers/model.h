@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 /* These have the same numbers in CUDA and in HIP. */
-enum { OK = 0, BAD_VALUE = 1, BAD_IMAGE = 200, NO_CONTEXT = 201, BAD_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600 };
+enum { OK = 0, BAD_VALUE = 1, BAD_CONFIGURATION = 9, BAD_IMAGE = 200, NO_CONTEXT = 201, BAD_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600 };
 enum { MODULE = 0x6d6f64, FUNCTION, EVENT, MOST_ALLOCATIONS = 256 };
 
 typedef struct { unsigned grid[3], block[3], shared; const char *arguments; size_t size; unsigned cooperative, cluster[3]; } Launch;
@@ -73,7 +73,7 @@ static int failure_of(const char *call) {
 
 /* A stand-in for a profiler sets this, to learn when each piece of work ran. */
 enum Work { KERNEL_WORK, COPY_WORK, CLEAR_WORK };
-void (*test_gpu_observer)(enum Work work, uint64_t start_ns, uint64_t end_ns);
+static void (*gpu_observer)(enum Work work, uint64_t start_ns, uint64_t end_ns);
 
 static uint64_t now_ns(void) {
     struct timespec now;
@@ -82,7 +82,7 @@ static uint64_t now_ns(void) {
 }
 
 static int observed(enum Work work, uint64_t start_ns) {
-    if (test_gpu_observer) test_gpu_observer(work, start_ns, now_ns());
+    if (gpu_observer) gpu_observer(work, start_ns, now_ns());
     return OK;
 }
 
@@ -111,7 +111,7 @@ static int on_device(const void *address, size_t size) {
 static int gpu_allocate(void **address, size_t size) {
     ENTER("allocate");
     REQUIRE(size, BAD_VALUE);
-    return remember(*address = malloc(size), size);
+    return remember(*address = aligned_alloc(256, (size + 255) / 256 * 256), size);
 }
 
 static int gpu_free(void *address) {
@@ -221,7 +221,49 @@ static int gpu_elapsed(float *ms, Event *start, Event *end) {
     return OK;
 }
 
+/* What the runtimes add to the drivers: kernels that go by an address on the host, and streams. */
+static struct { const void *key; const char *name; } registered[MOST_ALLOCATIONS];
+static struct { Twin twin; Launch launch; } queued[MOST_ALLOCATIONS];
+static int registered_count, queued_count;
+
+static void gpu_register(const void *key, const char *name) {
+    registered[registered_count].key = key, registered[registered_count++].name = name;
+}
+
+static void run_queued(void) {
+    for (int i = 0; i < queued_count; i++) {
+        uint64_t start_ns = now_ns();
+        sticky = sticky ?: queued[i].twin(&queued[i].launch);
+        observed(KERNEL_WORK, start_ns);
+        free((void *)queued[i].launch.arguments);
+    }
+    queued_count = 0;
+}
+
+/* A runtime gets only each argument's address, so the twins list the sizes. Work on a stream other than the default
+ * runs only when the whole device is waited for, as late as a real card may run it. */
+static int gpu_launch_registered(const void *key, Launch launch, void **arguments, void *stream) {
+    ENTER("launch");
+    const char *name = "";
+    for (int i = 0; i < registered_count; i++)
+        if (registered[i].key == key) name = registered[i].name;
+    Twin twin = (Twin)twin_symbol("twin_", name);
+    const size_t *sizes = twin_symbol("sizes_of_", name);
+    REQUIRE(twin && sizes, NOT_FOUND);
+    REQUIRE(launch.grid[0] && launch.block[0] && launch.block[0] <= 1024, BAD_CONFIGURATION);
+    char *packed = malloc(4096);
+    for (int i = 0; sizes[i]; launch.size += sizes[i++]) {
+        launch.size = (launch.size + sizes[i] - 1) / sizes[i] * sizes[i];
+        memcpy(packed + launch.size, arguments[i], sizes[i]);
+    }
+    launch.arguments = packed;
+    queued[queued_count].twin = twin, queued[queued_count++].launch = launch;
+    if (!stream) run_queued();
+    return OK;
+}
+
 static int gpu_synchronize(void) {
+    if (current) run_queued();
     ENTER("synchronize");
     if (blocked_on && !blocked_on[0]) blocked_on[1] = 1; /* it was never released, so it times out */
     blocked_on = NULL, epoch++;

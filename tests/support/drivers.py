@@ -64,6 +64,14 @@ def build_cupti(folder):
     compile_library(folder / "libcupti.so.13", "cupti.c", f"-I{find_nvidia_header_directory('cudart')}")
 
 
+def build_cuda_runtime(folder):
+    """Add a stand-in for the CUDA runtime to build()'s folder. A launcher gets it with nvcc's --cudart=none."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    headers = f"-I{find_nvidia_header_directory('cudart')}"
+    compile_library(folder / "libcudart.so.13", "cudart.c", headers, folder / "libcuda.so.1")
+
+
 def build_opencl_layer(folder):
     """Return the environment in which PoCL's device passes for a GPU. It shares its settings with build()'s driver."""
     compile_library(folder / "layer.so", "opencl_layer.c")

@@ -40,9 +40,13 @@ def source_name(symbol: str) -> str:
     return _split(symbol)[0]
 
 
+def parameter_types(symbol: str) -> list[str]:
+    return _split(symbol)[1]
+
+
 def typed_by_symbol(parameters: Sequence[Parameter], symbol: str) -> tuple[Parameter, ...]:
     """Add the types that a GPU's binary leaves out, where the symbol has them."""
-    types = _split(symbol)[1]
+    types = parameter_types(symbol)
     return tuple(map(_typed, parameters, types) if len(types) == len(parameters) else parameters)
 
 

@@ -95,11 +95,14 @@ class Preprocessing:
 
     def write_main(self, path: str, pointers: Pointers | None = None) -> str:
         """Write MAIN beside the manifest, and return its text."""
+        taken = " ".join(f"__device__ void *{name} = (void *)&{entry};" for name, entry in (pointers or {}).items())
+        return self.write_main_around(path, "", POINTERS_BEGIN + taken if taken else "")
+
+    def write_main_around(self, path: str, before: str, after: str) -> str:
         compilation = self._compilation
         lines = [f"#define {name} {compilation.macros[name]}" for name in self._private]
         lines += [f'#include "{name}"' for name in (*compilation.flags.forced_headers, path)]
-        taken = " ".join(f"__device__ void *{name} = (void *)&{entry};" for name, entry in (pointers or {}).items())
-        text = "\n".join(lines) + (POINTERS_BEGIN + taken if taken else "") + "\n"
+        text = before + "\n".join(lines) + after + "\n"
         (compilation.folder / MAIN).write_bytes(os.fsencode(text))
         return text
 

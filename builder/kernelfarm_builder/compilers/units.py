@@ -40,8 +40,12 @@ class Units(Generic[T]):
         # The verifier explains a plain name that is misspelt or overloaded. Only the compiler can explain a template.
         for entry in self._pending.values():
             if "<" in entry and not matching(entry, others, self._compilation.request.defines):
-                raise max(self._errors[entry], key=lambda error: len(error.message))
+                raise self.error_for(entry)
         return (*named, *others)
+
+    def error_for(self, entry: str) -> TaskFailedError:
+        """Return what the compiler said of an entry that it found in no file."""
+        return max(self._errors[entry], key=lambda error: len(error.message))
 
     def _compile(self, path: str) -> T:
         wanted, taken = dict(self._pending), dict[str, str]()

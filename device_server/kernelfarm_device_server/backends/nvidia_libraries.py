@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 _IN_TOOLKIT = ("lib64", "lib", "extras/CUPTI/lib64")
@@ -15,7 +16,7 @@ def folders() -> list[Path]:
     return [*wheels, *(Path(toolkit, each) for each in _IN_TOOLKIT)]
 
 
-def files_in(places: list[Path], name: str) -> list[Path]:
+def files_in(places: Sequence[Path], name: str) -> list[Path]:
     """Return the files called `name`, or that with a version after it, since wheels have no plain libNAME.so."""
     found = []
     for folder in places:

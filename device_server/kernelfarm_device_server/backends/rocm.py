@@ -13,7 +13,7 @@ from kernelfarm.model.tasks import Offer
 from kernelfarm.model.text import from_bytes
 from kernelfarm.worker import hiprtc
 from kernelfarm_device_server.backends.gpu import GpuBackend
-from kernelfarm_device_server.backends.gpu.driver import Blocker, Driver, GpuStep, LaunchExtras, driver_failure
+from kernelfarm_device_server.backends.gpu.driver import Blocker, Driver, GpuStep, LaunchExtras, Toolkit, driver_failure
 from kernelfarm_device_server.backends.identity import host_unit
 from kernelfarm_device_server.backends.interface import Bytes
 
@@ -31,14 +31,22 @@ extern "C" __global__ void kf_block(volatile int *flags, unsigned long long tick
 }
 """
 _WALL_CLOCK_HZ = 10**8  # on most cards; on the others the blocking kernel's timeout is off by a small factor
+_DLPACK_ROCM = 10
+_LIBRARIES = {
+    "hipblas": "hipblas(?!Lt)[A-Z]",
+    "hipblaslt": "hipblasLt[A-Z]",
+    "MIOpen": "miopen[A-Z]",
+    **{name: f"{name}[A-Z]" for name in ("hipfft", "hiprand", "hiprtc", "hipsolver", "hipsparse")},
+    **{name: f"{name}_" for name in ("rocblas", "rocfft", "rocrand", "rocsolver", "rocsparse")},
+}
 
 
 class HipDriver(Driver):
     def count(self) -> int:
         self._release = int(importlib.metadata.version("hip-python").partition(".")[0])
         # Most hosts have no runtime, and hip-python is slow to import. So look first, where hip-python will.
-        if self._release < _REWRITTEN_IN or not hiprtc.load_rocm_library(_RUNTIME):
-            ctypes.CDLL(_RUNTIME)
+        in_rocm = hiprtc.load_rocm_library(_RUNTIME) if self._release >= _REWRITTEN_IN else None
+        self._runtime = in_rocm or ctypes.CDLL(_RUNTIME)
         self._hip: Any = importlib.import_module("hip").hip
         status, count = self._hip.hipGetDeviceCount()
         if status == self._hip.hipError_t.hipErrorNoDevice:
@@ -80,6 +88,10 @@ class HipDriver(Driver):
         if not compiled.binary:
             raise RuntimeError(compiled.log)
         return Blocker(compiled.binary, _WALL_CLOCK_HZ)
+
+    def toolkit(self) -> Toolkit:
+        folders = [hiprtc.rocm_path() / "lib"]
+        return Toolkit(_DLPACK_ROCM, self._runtime._name, folders, _LIBRARIES, "Install {name} under ROCM_PATH there.")
 
     def allocate(self, size_bytes: int) -> int:
         return int(self._call("hipMalloc", size_bytes))

@@ -1,6 +1,8 @@
-"""Whole files, with host code and libraries, through nvcc. Only their device code is kept."""
+"""Whole files, with host code and libraries, through nvcc. Host code is kept only where it is the entry."""
 
+import dataclasses
 import functools
+import itertools
 import os
 import re
 import shlex
@@ -15,7 +17,8 @@ from kernelfarm.model.tasks import Product, Toolchain
 from kernelfarm.model.text import from_bytes
 from kernelfarm.worker.compiling import Compilation
 from kernelfarm_builder.binaries.cubin import Cubin
-from kernelfarm_builder.compilers import gpu_common, programs
+from kernelfarm_builder.binaries.launcher_library import LauncherLibrary
+from kernelfarm_builder.compilers import gpu_common, launchers, programs
 from kernelfarm_builder.compilers.cuda import toolkit
 from kernelfarm_builder.compilers.units import Pointers, Units
 
@@ -62,7 +65,11 @@ def build(compilation: Compilation) -> Product:
     folders = [each.removeprefix("-I") for each in own if each != "-isystem"]
     folders += programs.search_folders(host, "-x", "c++")
     compilation.dependencies.note_tools([host, f"{settings.get('CICC_PATH')}/cicc", f"{settings.get('_HERE_')}/ptxas"])
-    compiler = _Nvcc(compilation, gpu_common.Preprocessing(compilation, "nvcc", {}, folders, ["cuda_runtime.h"]))
+    added = launchers.HEADERS if compilation.request.source.has_host_entries else {}
+    preprocessing = gpu_common.Preprocessing(compilation, "nvcc", added, folders, ["cuda_runtime.h", *added])
+    if compilation.request.source.has_host_entries:
+        return _LibraryNvcc(compilation, preprocessing).build()
+    compiler = _CubinNvcc(compilation, preprocessing)
     units = Units(compilation, compiler.compile)
     cubin = compiler.link([unit.cubin for unit in units.compiled])
     ptx, log = "".join(unit.ptx for unit in units.compiled), "".join(unit.log for unit in units.compiled)
@@ -79,14 +86,29 @@ class _Nvcc:
         quoted = (re.sub(r"""([\s"'\\])""", r"\\\1", option) for option in preprocessing.options())
         (self._output / "options").write_bytes(os.fsencode("\n".join(quoted)))
         self._is_relocatable = len(compilation.units) > 1
+        self._architecture = f"-arch={toolkit.arch_of(compilation)}"
 
+    def _compile_main(self, path: str, *arguments: str | Path) -> str:
+        depfile = self._output / "unit.d"
+        reading = ["-Xcompiler", f"@{self._output / 'options'}", "-MD", "-MF", str(depfile)]
+        log = self._run(path, *arguments, *reading, gpu_common.MAIN)
+        self._compilation.dependencies.note_depfile(depfile, self._compilation.folder)
+        return log
+
+    def _run(self, path: str, *arguments: str | Path) -> str:
+        done = programs.run(*command() or (), self._architecture, *arguments)
+        if done.returncode:
+            output = done.stderr + done.stdout or f"nvcc failed with status {done.returncode}."
+            raise toolkit.failure(self._compilation, output, path)
+        return (done.stderr + done.stdout).replace(gpu_common.MAIN, path)
+
+
+class _CubinNvcc(_Nvcc):
     def compile(self, path: str, pointers: Pointers) -> _Unit:
-        ptx_file, cubin_file, depfile = (self._output / f"unit.{suffix}" for suffix in ("ptx", "cubin", "d"))
+        ptx_file, cubin_file = self._output / "unit.ptx", self._output / "unit.cubin"
         self._preprocessing.write_main(path, pointers)
         flags = [*_DEFAULT_FLAGS, *self._compilation.flags.others, *(["-rdc=true"] if self._is_relocatable else [])]
-        reading = ["-Xcompiler", f"@{self._output / 'options'}", "-MD", "-MF", str(depfile)]
-        log = self._run(path, *flags, *reading, "-ptx", gpu_common.MAIN, "-o", ptx_file)
-        self._compilation.dependencies.note_depfile(depfile, self._compilation.folder)
+        log = self._compile_main(path, *flags, "-ptx", "-o", ptx_file)
         # The entries' pointers are removed from the PTX, so that the cubin is the one that plain nvcc would make.
         with_pointers = from_bytes(ptx_file.read_bytes())
         ptx_file.write_text(ptx := _POINTER.sub("", with_pointers), "utf-8")
@@ -103,9 +125,62 @@ class _Nvcc:
         self._run(self._compilation.path, "-dlink", "-cubin", "--cudadevrt=none", *paths, "-o", linked)
         return linked.read_bytes()
 
-    def _run(self, path: str, *arguments: str | Path) -> str:
-        done = programs.run(*command() or (), f"-arch={toolkit.arch_of(self._compilation)}", *arguments)
-        if done.returncode:
-            output = done.stderr + done.stdout or f"nvcc failed with status {done.returncode}."
-            raise toolkit.failure(self._compilation, output, path)
-        return (done.stderr + done.stdout).replace(gpu_common.MAIN, path)
+
+class _LibraryNvcc(_Nvcc):
+    def __init__(self, compilation: Compilation, preprocessing: gpu_common.Preprocessing) -> None:
+        super().__init__(compilation, preprocessing)
+        # -arch=sm_90a would also compile for plain sm_90, where that chip's own instructions are errors.
+        self._chip = toolkit.arch_of(compilation).removeprefix("sm_")
+        self._architecture = f"-gencode=arch=compute_{self._chip},code=sm_{self._chip}"
+        # The wheels' nvcc looks for its libraries in lib64, and they are in lib.
+        self._own_folders = [Path(_settings().get("_HERE_", "")).parent / each for each in ("lib64", "lib")]
+        self._launchers = launchers.Launchers(compilation, self._own_folders)
+        # The shared runtime is found on the device's host, as other libraries are. The wheels have none to link with.
+        self._flags = [*_DEFAULT_FLAGS, *(["-rdc=true"] if self._is_relocatable else [])]
+        for before, flag in itertools.pairwise(["", *self._launchers.flags]):
+            is_shared_runtime = f"{before} {flag}".replace("=", " ").endswith("-cudart shared")
+            self._flags.append(flag.replace("shared", "none") if is_shared_runtime else flag)
+        self._kept = self._output / "kept"
+        self._ptx: dict[str, str] = {}
+        self._cubin = b""
+
+    def build(self) -> Product:
+        compilation = self._compilation
+        units = self._launchers.compile(self._preprocessing, self._compile)
+        binary = self._link()
+        ptx, log = "".join(self._ptx.values()), "".join(unit.log for unit in units)
+        kernels = Cubin(self._cubin).kernels(ptx, log) if self._cubin else ()
+        entries = self._launchers.describe(LauncherLibrary(binary), kernels)
+        product = toolkit.product(compilation, toolchains()[0].compiler, self._cubin, ptx, entries, log)
+        return dataclasses.replace(product, artifacts=(compilation.artifact(".so", binary), *product.artifacts))
+
+    def _compile(self, path: str) -> launchers.Unit:
+        made, host = self._output / "unit.o", f"-Xcompiler={','.join(launchers.HOST_FLAGS)}"
+        # nvcc optimises device code by default, and host code only when asked.
+        level = [] if any(flag.startswith(("-O", "--optimize")) for flag in self._flags) else ["-O3"]
+        log = self._compile_main(path, *level, host, *self._flags, "-Xptxas=-v", *self._keeping(), "-c", "-o", made)
+        self._ptx[path], self._cubin = from_bytes(self._read_kept("ptx")), self._read_kept("cubin")
+        return launchers.Unit(made.read_bytes(), log)
+
+    def _link(self) -> bytes:
+        made, linker = self._output / "library.so", ",".join(self._launchers.linker_options("cudaSetDevice"))
+        options = ["-shared", "-Xcompiler=-fPIC", f"-Xlinker={linker}", *(f"-L{each}" for each in self._own_folders)]
+        self._run(
+            self._compilation.path, *self._flags, *options, *self._keeping(), *self._launchers.link_inputs(), "-o", made
+        )
+        self._compilation.dependencies.note_tools(each / "libcudart_static.a" for each in self._own_folders)
+        # The device's linker takes only relocatable code, and otherwise writes an empty cubin.
+        if (linked := self._read_kept("cubin")) and Cubin(linked).kernels():
+            self._cubin = linked
+        return made.read_bytes()
+
+    def _keeping(self) -> list[str]:
+        """Return the flags that have nvcc leave its intermediate files, in a folder that is emptied for them."""
+        shutil.rmtree(self._kept, ignore_errors=True)
+        self._kept.mkdir()
+        return ["--keep", f"--keep-dir={self._kept}"]
+
+    def _read_kept(self, suffix: str) -> bytes:
+        """If the user's flags add other architectures, each file has its own in its name."""
+        files = sorted(self._kept.glob(f"*.{suffix}"), key=lambda each: f"_{self._chip}." not in each.name)
+        return files[0].read_bytes() if files else b""

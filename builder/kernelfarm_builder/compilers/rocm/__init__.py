@@ -37,7 +37,7 @@ def build(compilation: Compilation) -> Product:
 
 def _take_as_given(compilation: Compilation, chip: str) -> Product:
     code = CodeObject(compilation.read())
-    built_for = code.isa.rpartition("--")[2]
+    built_for = code.isa.split("-", 4)[-1]  # it follows a triple of four parts, whose last is "hcc" from TVM
     (own, *needs), (wanted, *offers) = built_for.split(":"), chip.split(":")
     opposed = {feature[:-1] + {"+": "-", "-": "+"}[feature[-1]] for feature in offers}
     if own != wanted or opposed.intersection(needs):

@@ -1,12 +1,14 @@
-"""Finds which of the host's files a job's `libs` bring into this process."""
+"""Loads the host's libraries that a job names, and finds which files those bring into this process."""
 
 import ctypes
+import ctypes.util
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kernelfarm.model.text import from_bytes
+from kernelfarm_device_server.backends.nvidia_libraries import files_in
 
 # Every kernel has these, named or not. They are part of the host's setting, like its compiler.
 _RUNTIMES = re.compile(r"(ld|lib(c|m|mvec|dl|rt|pthread|gcc_s|stdc\+\+))[-.].*")
@@ -16,6 +18,21 @@ _libc = ctypes.CDLL(None)
 
 class _LinkMap(ctypes.Structure):
     _fields_ = (("address", ctypes.c_void_p), ("name", ctypes.c_char_p))
+
+
+def load(name: str, folders: Sequence[Path]) -> ctypes.CDLL:
+    """A library goes by its file's name or path, or by what follows -l."""
+    try:
+        return ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+    except OSError:
+        if "/" in name or not (found := next(_other_files(name, folders), None)):
+            raise
+    return ctypes.CDLL(found, ctypes.RTLD_GLOBAL)
+
+
+def _other_files(name: str, folders: Sequence[Path]) -> Iterator[str]:
+    yield from map(str, files_in(folders, name if ".so" in name else f"lib{name.removeprefix('lib')}.so"))
+    yield from filter(None, [ctypes.util.find_library(name.removeprefix("lib").removesuffix(".so"))])
 
 
 def mapped_code() -> set[str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import ctypes.util
 import io
 import itertools
 import os
@@ -44,7 +43,9 @@ _BUILTIN_SYMBOLS = ("__truncsfbf2", "__truncdfbf2")
 
 
 class Linker:
-    def __init__(self) -> None:
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        """`folders` have more of the host's libraries, such as a GPU toolkit's."""
+        self._folders = [*map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))), *folders]
         for name in _STANDARD_LIBRARIES:
             with contextlib.suppress(OSError):
                 ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
@@ -60,7 +61,7 @@ class Linker:
         self._builtins: Any = None
         self._builtins = self.link(_BUILTINS, _BUILTIN_SYMBOLS)
 
-    def load_libraries(self, libraries: Sequence[Library]) -> None:
+    def load_libraries(self, libraries: Sequence[Library], why: str = "in libs") -> None:
         """One may need another, in any order, so those that fail are tried again while any other succeeds."""
         pending = [each for each in libraries if each.name not in self._own_libraries]
         if not pending:
@@ -69,24 +70,21 @@ class Linker:
         while pending:
             errors = {each: error for each in pending if (error := self._load_library(each))}
             if len(errors) == len(pending):
-                message = f"'{pending[0].name}' in libs can't be loaded on the device's host: {errors[pending[0]]}"
+                message = f"'{pending[0].name}' {why} can't be loaded on the device's host: {errors[pending[0]]}"
                 raise TaskFailedError(Status.INVALID, message, _denial(pending[0].name))
             pending = list(errors)
         brought = (*self.host_libraries, *host_libraries.mapped_code() - before)
         self.host_libraries = host_libraries.without_runtimes(brought)
 
     def _load_library(self, library: Library) -> str | None:
-        """Return why it can't be loaded. A host's library goes by its file's name or path, or by what follows -l."""
+        """Return why it can't be loaded."""
         try:
             if library.content is None:
-                self.host_libraries.append(host_libraries.path_of(ctypes.CDLL(library.name, ctypes.RTLD_GLOBAL)))
+                self.host_libraries.append(host_libraries.path_of(host_libraries.load(library.name, self._folders)))
             else:
                 self._own_libraries[library.name] = _open_from_memory(library.content, os.RTLD_GLOBAL)
         except OSError as error:
-            name = library.name.removeprefix("lib").removesuffix(".so")
-            if library.content is not None or not (found := ctypes.util.find_library(name)):
-                return str(error)
-            self.host_libraries.append(host_libraries.path_of(ctypes.CDLL(found, ctypes.RTLD_GLOBAL)))
+            return str(error)
         return None
 
     def _find_in_own_libraries(self, binary: bytes) -> dict[str, int]:
@@ -157,17 +155,23 @@ def _address(library: ctypes.CDLL, symbol: str) -> int | None:
 def _undefined_symbols(binary: bytes) -> list[str]:
     from elftools.elf.elffile import ELFFile
 
-    tables: Any = ELFFile(io.BytesIO(binary)).iter_sections("SHT_SYMTAB")
+    elf: Any = ELFFile(io.BytesIO(binary))
+    # A shared library's full table also lists what the functions that its linker dropped would have needed.
+    tables = elf.iter_sections("SHT_DYNSYM" if elf["e_type"] == "ET_DYN" else "SHT_SYMTAB")
     symbols = (symbol for table in tables for symbol in table.iter_symbols() if symbol["st_shndx"] == "SHN_UNDEF")
     return [symbol.name.partition("@")[0] for symbol in symbols if symbol["st_info"]["bind"] == "STB_GLOBAL"]
 
 
-def _link_failure(binary: bytes, complaint: str) -> TaskFailedError:
+def missing_symbols(binary: bytes) -> list[str]:
+    """Return what the binary uses and nothing in this process defines."""
     process = ctypes.CDLL(None)
-    missing = [
+    return [
         name for name in _undefined_symbols(binary) if name != "_GLOBAL_OFFSET_TABLE_" and not _address(process, name)
     ]
-    if not missing:
+
+
+def _link_failure(binary: bytes, complaint: str) -> TaskFailedError:
+    if not (missing := missing_symbols(binary)):
         return TaskFailedError(Status.INVALID, f"the kernel can't be linked on the device's host: {complaint}")
     example = '"gomp"' if any("omp_" in name.lower() for name in missing) else '"NAME"'
     return TaskFailedError(

@@ -6,20 +6,13 @@ kernel the values of the last, and let an overrun damage the next.
 """
 
 import ctypes
-import math
 import os
-import struct
 from collections.abc import Sequence
-from ctypes import c_int32, c_int64, c_size_t, c_void_p
+from ctypes import c_int32, c_size_t, c_void_p
 from importlib import resources
 from typing import Any
 
-import numpy as np
-
-from kernelfarm.arrays.numpy_types import numpy_dtype
-from kernelfarm.model import tensors
 from kernelfarm.model.job import Argument, Launch
-from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm_device_server.backends.cpu import native, tvm_runtime
 from kernelfarm_device_server.backends.cpu.linker import Linker, compile_ir
 
@@ -29,10 +22,7 @@ _REPLACED = {
     "TVMBackendFreeWorkspace": "kf_tvm_free",
 }
 _SYMBOLS = [f"kf_tvm_{name}" for name in ("call", "task", "failed", "error", "parallel", "workspaces", "key")]
-_CPU = 1  # DLPack's device type
 _BARRIER_BYTES_PER_TASK = 64
-# What TVM's checks of the arguments raise.
-_MISFITS = ("TypeError", "ValueError")
 
 
 class _Call(ctypes.Structure):
@@ -53,8 +43,7 @@ class TvmSupport:
         self._runtime = tvm_runtime.Runtime()
         support = compile_ir((resources.files(__package__) / "tvm_support.ll").read_text())
         self._code = code = linker.link(support, [*_SYMBOLS, *_REPLACED.values()])
-        services = self._runtime.services | {name: code[own] for name, own in _REPLACED.items()}
-        self._services = {f"__{name}": address for name, address in services.items()}
+        self._services = self._runtime.services | {name: code[own] for name, own in _REPLACED.items()}
         self._failed = c_int32.from_address(code["kf_tvm_failed"])
         self._workspaces = c_void_p.from_address(code["kf_tvm_workspaces"])
         self._key = ctypes.c_uint.from_address(code["kf_tvm_key"])
@@ -64,23 +53,16 @@ class TvmSupport:
         self.tasks = 0
 
     def load(self, binary: bytes, symbols: Sequence[str]) -> Any:
-        # A search for the names is far quicker than reading the symbol table.
-        pointers = [name for name in self._services if f"{name}\0".encode() in binary]
-        module = self._linker.link(binary, [*symbols, *pointers])
-        for name in pointers:
-            c_void_p.from_address(module[name]).value = self._services[name]
-        if "__TVMBackendParallelLaunch" in pointers:
+        module = tvm_runtime.link(self._linker, binary, symbols, self._services)
+        if tvm_runtime.uses(binary, "TVMBackendParallelLaunch"):
             self._prepare_parallel_loops()
         return module
 
     def bind(self, function: int, launch: Launch, values: Sequence[int | Argument]) -> native.Step:
         """Each value is a buffer's address or a scalar."""
-        packed = [
-            self._pack_tensor(value, tensors.read(launch, name)) if isinstance(value, int) else _pack_scalar(value)
-            for name, value in zip(launch.args, values, strict=True)
-        ]
-        call = _Call(function, b"".join(packed), len(packed))
-        self._kept.append(call)
+        arguments = tvm_runtime.PackedArguments(launch, values)
+        call = _Call(function, arguments.content, len(values))
+        self._kept += arguments, call
         return native.Step(self._code["kf_tvm_call"], ctypes.addressof(call))
 
     def raise_any_failure(self) -> None:
@@ -88,12 +70,7 @@ class TvmSupport:
             return
         error = c_void_p.from_address(self._code["kf_tvm_error"])
         handle, error.value, self._failed.value = error.value, None, 0
-        if not handle:
-            message = "TVM's function failed with no message, as it does when a temporary can't be allocated."
-            raise TaskFailedError(Status.CRASHED, message)
-        kind, words = tvm_runtime.read_error(handle)
-        status = Status.INVALID if kind in _MISFITS else Status.CRASHED
-        raise TaskFailedError(status, f"TVM's function failed with {kind}: {' '.join(words.split())}")
+        raise tvm_runtime.failure(handle)
 
     def release(self) -> None:
         while address := self._workspaces.value:
@@ -115,21 +92,3 @@ class TvmSupport:
         self._kept += fan_out, counters
         parallel = _Parallel.from_address(address)
         parallel.step, parallel.counters, parallel.tasks = step, ctypes.addressof(counters), self.tasks
-
-    def _pack_tensor(self, address: int, described: tensors.TensorType) -> bytes:
-        code, bits, shape = described
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        axes = c_int64 * len(shape)
-        tensor = tvm_runtime.Tensor(address, _CPU, 0, len(shape), code, bits, 1, axes(*shape), axes(*strides))
-        self._kept.append(tensor)
-        return struct.pack("<qQ", tvm_runtime.TENSOR, ctypes.addressof(tensor))
-
-
-def _pack_scalar(scalar: Argument) -> bytes:
-    dtype = scalar.dtype
-    if not (dtype.is_float or dtype.is_integer):
-        raise TaskFailedError(Status.INVALID, f"TVM takes no {dtype.name} by value, which '{scalar.name}' is.")
-    number = np.frombuffer(scalar.value, numpy_dtype(dtype))[0]
-    if dtype.is_float:
-        return struct.pack("<qd", tvm_runtime.FLOAT, float(number))
-    return struct.pack("<qQ", tvm_runtime.BOOLEAN if dtype.name == "bool" else tvm_runtime.INTEGER, int(number) % 2**64)

@@ -9,8 +9,9 @@ from kernelfarm.model.languages import cuda_machine
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Offer
 from kernelfarm.model.text import from_bytes
+from kernelfarm_device_server.backends import nvidia_libraries
 from kernelfarm_device_server.backends.cuda import nvml
-from kernelfarm_device_server.backends.gpu.driver import Blocker, Driver, driver_failure
+from kernelfarm_device_server.backends.gpu.driver import Blocker, Driver, Toolkit, driver_failure
 from kernelfarm_device_server.backends.identity import nvidia_unit, nvidia_uuid
 from kernelfarm_device_server.backends.interface import Watch
 
@@ -25,6 +26,14 @@ _LIMITS = {
     "registers_per_block": 12,
     "l2_cache_size_bytes": 38,
     "max_shared_memory_per_block": 97,  # the most that a kernel can opt in to
+}
+_DLPACK_CUDA = 2
+_LIBRARIES = {
+    "cudart": "(__)?cuda[A-Z]",
+    "cublas": "cublas(?!Lt)[A-Z]",
+    **{name: f"{name}[A-Z]" for name in ("cublasLt", "cudnn", "cufft", "curand", "cusolver", "nccl", "nvrtc")},
+    "cusparse": "cusparse(?!Lt)[A-Z]",
+    "cusparseLt": "cusparseLt[A-Z]",
 }
 
 # PTX this old is taken by every driver, which compiles it for its own card.
@@ -98,6 +107,10 @@ class CudaDriver(Driver):
 
     def blocker(self, offer: Offer) -> Blocker:
         return Blocker(BLOCKER_PTX.encode() + b"\0", ticks_per_s=10**9)
+
+    def toolkit(self) -> Toolkit:
+        remedy = "Install NVIDIA's wheel of {name} in the device server's environment, or a toolkit under CUDA_HOME."
+        return Toolkit(_DLPACK_CUDA, self._library._name, nvidia_libraries.folders(), _LIBRARIES, remedy)
 
     def watch(self, offer: Offer) -> Watch:
         return nvml.watch(str(nvidia_uuid(offer.units[0])))

@@ -2,6 +2,7 @@
 
 import ctypes
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelfarm.model.result import Status, TaskFailedError
@@ -27,6 +28,21 @@ class Blocker(NamedTuple):
 
     binary: bytes
     ticks_per_s: int
+
+
+class Toolkit(NamedTuple):
+    """What host code for this kind of GPU needs."""
+
+    # DLPack's number for it.
+    device_type: int
+    # The library that the card was opened with, by a name that gives that same copy.
+    runtime: str
+    # Where its other libraries may be, besides the loader's path.
+    folders: list[Path]
+    # Each library's name, and a pattern for the beginnings of its symbols.
+    libraries: dict[str, str]
+    # How to install one, with {name} in it.
+    remedy: str
 
 
 def driver_failure(error: str, call: str) -> TaskFailedError:
@@ -64,6 +80,9 @@ class Driver(ABC):
 
     @abstractmethod
     def blocker(self, offer: Offer) -> Blocker: ...
+
+    @abstractmethod
+    def toolkit(self) -> Toolkit: ...
 
     def watch(self, offer: Offer) -> Watch:
         return Watch()

@@ -1,19 +1,23 @@
 """An open CUDA or ROCm device."""
 
+import contextlib
 import ctypes
+import functools
 import math
 import struct
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from kernelfarm.model.causes import Code, Warned
+from kernelfarm.model.entries import LAUNCHER_PREFIX
 from kernelfarm.model.job import Argument, Launch
 from kernelfarm.model.result import Status, TaskFailedError, Timer
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Entry
+from kernelfarm.model.tensors import SYMBOL_PREFIX
 from kernelfarm_device_server.backends.call_timer import CallTimer
 from kernelfarm_device_server.backends.gpu.driver import Driver, GpuStep
 from kernelfarm_device_server.backends.interface import (
@@ -27,10 +31,21 @@ from kernelfarm_device_server.backends.interface import (
 )
 from kernelfarm_device_server.shared_memory import GUARD_BYTES
 
+if TYPE_CHECKING:
+    from kernelfarm_device_server.backends.gpu.host_code import HostCode
+
 # Queueing stalls if the driver's queue fills or a launch has to synchronise. The blocker then gives up.
 BLOCKER_PATIENCE_S = 1.0
 _RELEASED, _GAVE_UP = 0, 1
 _LARGEST_PORTABLE_CLUSTER = 8
+# Starts one of a job's launches.
+Start = Callable[[], None]
+
+
+class _HostModule(NamedTuple):
+    """What HostCode has loaded, as opposed to a module of the driver's."""
+
+    library: Any
 
 
 class GpuBuffer(Buffer):
@@ -59,9 +74,10 @@ class GpuBuffer(Buffer):
             self._driver.copy(self.address, self._spare, self._size_bytes)
 
 
-class GpuSession(Session[GpuBuffer, Any, GpuStep]):
+class GpuSession(Session[GpuBuffer, Any, Start]):
     def __init__(self, driver: Driver, index: int) -> None:
-        self._driver = driver
+        self._driver, self._index = driver, index
+        self._host_code: HostCode | None = None
         offer = driver.describe(index)
         driver.open(index)
         self.watch = driver.watch(offer)
@@ -102,14 +118,29 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
         return GpuBuffer(self._driver, self._allocate, size_bytes)
 
     def load(self, binary: bytes, symbols: Sequence[str], libs: Sequence[Library]) -> Any:
+        if not any(symbol.startswith((LAUNCHER_PREFIX, SYMBOL_PREFIX)) for symbol in symbols):
+            return self._load_module(binary)
+        # Imported only now, since it loads LLVM, which plain kernels have no use for.
+        from kernelfarm_device_server.backends.gpu.host_code import HostCode
+
+        self._host_code = self._host_code or HostCode(self._driver, self._load_module, self._allocate)
+        return _HostModule(self._host_code.load(binary, symbols, libs))
+
+    def _load_module(self, binary: bytes) -> Any:
         self._modules.append(self._driver.load(binary))
         return self._modules[-1]
 
+    def host_libraries(self) -> Sequence[str]:
+        return self._host_code.host_libraries if self._host_code else ()
+
     def fill_symbol(self, modules: Sequence[Any], argument: Argument, value: GpuBuffer | Argument) -> None:
-        places = list(filter(None, (self._driver.variable(module, argument.symbol or "") for module in modules)))
+        own = [module for module in modules if not isinstance(module, _HostModule)]
+        places = list(filter(None, (self._driver.variable(module, argument.symbol or "") for module in own)))
         room = min((size for _, size in places), default=None)
         if room is None or argument.size_bytes > room:
             found = "no source defines that" if room is None else f"that has only {room} bytes"
+            if room is None and len(own) < len(modules):
+                found = "a host function's symbols can't be set. Pass it as an argument, for the function to copy"
             asked = f"'{argument.name}', of {argument.size_bytes} bytes, is for the symbol '{argument.symbol}'"
             raise TaskFailedError(Status.INVALID, f"{asked}, but {found}.")
         for address, _ in places:
@@ -118,8 +149,23 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
             else:
                 self._driver.upload(address, np.frombuffer(value.value, np.uint8))
 
-    def bind(self, module: Any, entry: Entry, launch: Launch, values: Sequence[GpuBuffer | Argument]) -> GpuStep:
+    def bind(self, module: Any, entry: Entry, launch: Launch, values: Sequence[GpuBuffer | Argument]) -> Start:
         passed = [struct.pack("<Q", each.address) if isinstance(each, GpuBuffer) else each.value for each in values]
+        if not isinstance(module, _HostModule):
+            return functools.partial(self._driver.launch, self._bind_kernel(module, entry, launch, passed))
+        if entry.symbol.startswith(LAUNCHER_PREFIX):
+            call: Start = module.library.bind(entry.symbol, launch.entry, self._index, passed)
+            return call
+        return self._bind_tvm(module.library, entry, launch, values)
+
+    def _bind_tvm(self, library: Any, entry: Entry, launch: Launch, values: Sequence[GpuBuffer | Argument]) -> Start:
+        assert self._host_code
+        tensors = [each.address if isinstance(each, GpuBuffer) else each for each in values]
+        recorded = library.record(entry.symbol, launch, tensors, (self._host_code.toolkit.device_type, self._index))
+        kernels = [self._bind_kernel(library.device_module, *each) for each in recorded]
+        return functools.partial(_start_all, [functools.partial(self._driver.launch, each) for each in kernels])
+
+    def _bind_kernel(self, module: Any, entry: Entry, launch: Launch, passed: Sequence[bytes]) -> GpuStep:
         grid, block = ((*extents, 1, 1)[:3] for extents in (launch.launched_grid, launch.block))
         function = self._driver.function(module, entry.symbol, launch.shared_bytes)
         if entry.cluster and not all(launch.grid):
@@ -138,19 +184,15 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
             )
         return step
 
-    def time(self, steps: Sequence[GpuStep], restored: Sequence[GpuBuffer], passes: int) -> Reading:
+    def time(self, steps: Sequence[Start], restored: Sequence[GpuBuffer], passes: int) -> Reading:
         assert passes == 1
         for buffer in restored:
             buffer.restore()
         if self._call_timer and steps:  # no blocker, since host code may wait for the device
-            return self._call_timer.time(lambda: self._start(steps))
+            return self._call_timer.time(lambda: _start_all(steps))
         return self._time_behind_blocker(steps)
 
-    def _start(self, steps: Sequence[GpuStep]) -> None:
-        for step in steps:
-            self._driver.launch(step)
-
-    def _time_behind_blocker(self, steps: Sequence[GpuStep]) -> Reading:
+    def _time_behind_blocker(self, steps: Sequence[Start]) -> Reading:
         driver, (first, last) = self._driver, self._events
         driver.synchronize()
         start = time.perf_counter()
@@ -161,7 +203,7 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
             driver.launch(self._blocker)
         try:
             driver.record(first)
-            self._start(steps)
+            _start_all(steps)
             driver.record(last)
         finally:
             self._flags[_RELEASED] = 1
@@ -177,6 +219,14 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
         stalled = "the launches couldn't all be queued ahead, so these times include the delay of launching"
         return [Warned(Code.LAUNCH_DELAY, stalled)] if self._blocker_gave_up else []
 
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._host_code:
+                ctypes.CDLL(None).fflush(None)  # so that what host code has printed is there to be quoted
+
     def flush_caches(self) -> None:
         self._flush_address = self._flush_address or self._allocate(self._flush_bytes)
         self._driver.clear(self._flush_address, self._flush_bytes)
@@ -185,6 +235,10 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
         self._driver.synchronize()
         if self._call_timer:
             self._call_timer.close()
+        if self._host_code:
+            if self._host_code.is_tainted:
+                return False  # and keep the memory, which a thread that the code has left may be using
+            self._host_code.release()
         while self._allocations:
             self._driver.free(self._allocations.pop())
         while self._modules:
@@ -195,3 +249,8 @@ class GpuSession(Session[GpuBuffer, Any, GpuStep]):
     def _allocate(self, size_bytes: int) -> int:
         self._allocations.append(self._driver.allocate(size_bytes))
         return self._allocations[-1]
+
+
+def _start_all(steps: Sequence[Start]) -> None:
+    for start in steps:
+        start()
