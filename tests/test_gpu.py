@@ -1,6 +1,7 @@
 """The checks that need a GPU: `pytest -m gpu -s -n0`. `-k cuda` or `-k faults` narrows them.
 
-The conformance suite runs on each model of GPU that the farm has. The last test also needs torch and triton.
+The conformance suite runs on each model of GPU that the farm has. One test also needs nvidia-cublas,
+and the last needs torch and triton.
 """
 
 import os
@@ -16,7 +17,7 @@ from kernelfarm.conformance.suite import run_suite
 from kernelfarm.model.languages import BACKENDS
 from kernelfarm.model.selector import preference
 from tests.support.faults import assert_explained
-from tests.support.kernels import QUICK
+from tests.support.kernels import QUICK, assert_passes, run_one
 from tests.support.shapes import assert_all_pass
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(600)]
@@ -33,6 +34,12 @@ def gpus(farm):
 def require_nvidia(gpus):
     if not (cards := [device for device in gpus if device.backend == "cuda"]):
         pytest.skip("there is no GPU under cuda")
+    return cards
+
+
+def require_host_code(gpus):
+    if not (cards := [device for device in gpus if device.backend in ("cuda", "rocm")]):
+        pytest.skip("there is no GPU under cuda or rocm")
     return cards
 
 
@@ -77,7 +84,7 @@ def test_the_other_binding_conforms(gpus, cluster):
     cluster.builder()
     cluster.worker("device-server", "--backend=cuda", env={"KFARM_CUDA_BINDING": "pycuda"})
     farm = cluster.connect()
-    assert_conforms(farm, farm.devices()[0], [Group.EXAMPLES, Group.TIMER, Group.FAULTS])
+    assert_conforms(farm, farm.devices()[0], [Group.EXAMPLES, Group.TIMER, Group.LAUNCHERS, Group.FAULTS])
 
 
 def test_each_view_of_an_nvidia_card_is_the_same_physical_device(farm, gpus):
@@ -93,6 +100,57 @@ def test_the_networks_pass_at_full_size(farm, gpus):
     assert_all_pass(results)
     for result in results:
         print(f"{result.name}: {result.timing.median_s:.3g} s, {result.roofline.share:.0%} of the roofline")
+
+
+CUBLAS = """#include <cublas_v2.h>
+void sgemm(float *c, const float *a, const float *b, int n) {
+    static cublasHandle_t handle;
+    const float one = 1, zero = 0;
+    if (!handle) cublasCreate(&handle);
+    cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &one, b, n, a, n, &zero, c, n);
+}
+"""
+BAD_LAUNCH = """__global__ void fill(float *c) { c[threadIdx.x] = 1; }
+void too_wide(float *c, const float *, const float *, int) { fill<<<1, 4096>>>(c); }
+"""
+
+
+def matmul_by(entry, source):
+    matrix = {"dtype": "float32", "shape": ["n", "n"]}
+    args = {"a": matrix, "b": matrix, "c": {**matrix, "expect": "a @ b"}}
+    launch = {"source": "k.cu", "entry": entry, "args": ["c", "a", "b", "n"]}
+    return kf.Benchmark(files={"k.cu": source}, sizes={"n": 512}, args=args, launch=launch)
+
+
+def test_a_host_function_calls_cublas(farm, gpus):
+    for card in require_nvidia(gpus):
+        assert_passes(result := run_one(farm, matmul_by("sgemm", CUBLAS), on=card))
+        assert result.timing.timer == "cupti", result.warnings
+
+
+def test_a_host_functions_launch_error_is_reported(farm, gpus):
+    for card in require_host_code(gpus):
+        result = run_one(farm, matmul_by("too_wide", BAD_LAUNCH), on=card)
+        assert (result.status, "ErrorInvalid" in result.message) == ("crashed", True), result.message
+
+
+def test_tvms_kernels_pass(farm, gpus, tmp_path):
+    tvm = pytest.importorskip("tvm")
+    twice = tvm.script.from_source("""
+@T.prim_func(s_tir=True)
+def main(x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float32")):
+    for i in T.thread_binding(64, "threadIdx.x"):
+        y[i] = x[i] + x[i]
+""")
+    vector = {"dtype": "float32", "shape": [64]}
+    for card in require_host_code(gpus):
+        key, path = "arch" if card.backend == "cuda" else "mcpu", tmp_path / f"{card.backend}.tar"
+        target = tvm.target.Target({"kind": card.backend, key: kf.Target.parse(card.target).text(key).split(":")[0]})
+        with target:
+            tvm.tirx.build(twice, target=target).export_library(str(path))
+        launch = {"source": str(path), "entry": "main", "args": ["x", "y"]}
+        bench = kf.Benchmark(args={"x": vector, "y": {**vector, "expect": "2 * x"}}, launch=launch)
+        assert_passes(run_one(farm, bench, on=card))
 
 
 def test_a_timing_beside_tritons_do_bench(farm, gpus):

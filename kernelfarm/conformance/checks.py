@@ -14,6 +14,7 @@ class Group(StrEnum):
     EXAMPLES = auto()
     OPERATORS = auto()
     TIMER = auto()
+    LAUNCHERS = auto()
     COMPARISON = auto()
     FAULTS = auto()
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from kernelfarm.conformance.checks import Check, CheckState, Group
 from kernelfarm.conformance.examples import check_examples
 from kernelfarm.conformance.faults import check_faults
+from kernelfarm.conformance.launchers import check_launchers
 from kernelfarm.conformance.operators import check_operators
 from kernelfarm.conformance.subject import Subject
 from kernelfarm.conformance.timing import check_comparison, check_timer
@@ -14,6 +15,7 @@ _GROUPS = {
     Group.EXAMPLES: check_examples,
     Group.OPERATORS: check_operators,
     Group.TIMER: check_timer,
+    Group.LAUNCHERS: check_launchers,
     Group.COMPARISON: check_comparison,
     Group.FAULTS: check_faults,
 }
