@@ -19,7 +19,7 @@ import pytest
 
 import kernelfarm as kf
 from kernelfarm.model.tvm_archive import MAX_UNPACKED_BYTES
-from tests.support import tools
+from tests.support import drivers, tools
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.needs("tvm")
@@ -238,7 +238,7 @@ def test_servers_with_one_core_and_with_no_tvm(cluster, candidate, tmp_path):
     (tmp_path / "bare/tvm_ffi/__init__.py").touch()
     cluster.tracker()
     cluster.builder(wait=False)
-    bare = {"PYTHONPATH": str(tmp_path / "bare")}
+    bare = {"PYTHONPATH": drivers.ahead_of_pythonpath(tmp_path / "bare")}
     cluster.cpu_server("bare", "--cpus", CORES[0], "--label", "tvm=no", env=bare, wait=False)
     cluster.cpu_server("last", "--cpus", CORES[-1], "--label", "tvm=yes", wait=False)
     farm = cluster.connect()

@@ -1,6 +1,7 @@
 """Host functions, built by the real compilers and run against the test drivers."""
 
 import dataclasses
+import subprocess
 
 import pytest
 
@@ -144,6 +145,12 @@ def test_other_libraries_come_from_the_flags_or_from_libs(gpu):
     sent = {"libs": ["./libsent.so"], "files": {"libsent.so": library.read_bytes()}}
     for keys in ({"flags": ["-lmine"]}, {"libs": ["mine"]}, sent):
         assert_passes(run_one(gpu.farm, calling("axpy", **keys)))
+
+
+def test_a_static_library_is_linked_by_the_builder(gpu, open_path):
+    subprocess.run(["cc", "-c", "-fPIC", "-DAXPY=axpy", drivers.SOURCES / "blas.c"], check=True, cwd=open_path)
+    subprocess.run(["ar", "rc", "libarchived.a", "blas.o"], check=True, cwd=open_path)
+    assert_passes(run_one(gpu.farm, calling("axpy", flags=[f"-L{open_path}", "-larchived"])))
 
 
 @pytest.mark.needs("cc", "nvrtc", "nvcc")

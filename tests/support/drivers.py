@@ -26,6 +26,11 @@ def saxpy(entry="saxpy", n=1000):
     return single("k.cu", SOURCE, args, entry=entry, launch=launch, sizes={"n": n})
 
 
+def ahead_of_pythonpath(folder):
+    """The tests may be running a checkout that only PYTHONPATH leads to."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def compile_library(output, *arguments):
     command = ["cc", "-shared", "-fPIC", "-Werror", f"-Wl,-soname,{output.name}", "-o", output, *arguments, "-ldl"]
     subprocess.run(command, check=True, cwd=SOURCES)
@@ -49,7 +54,7 @@ def build(binding, folder):
             prefix = Path(os.environ["KFARM_TEST_PYCUDA"])
             (folder / "pycuda").symlink_to(next(prefix.glob("lib/python3.*/site-packages/pycuda")))
             (folder / "libstdc++.so.6").symlink_to(prefix / "lib/libstdc++.so.6")
-            environment |= {"PYTHONPATH": folder, "KFARM_ALLOW_READ": prefix}
+            environment |= {"PYTHONPATH": ahead_of_pythonpath(folder), "KFARM_ALLOW_READ": prefix}
             extra = [_stubs_for_pycuda(folder)]
         compile_library(folder / "libcuda.so.1", "cuda.c", *extra, f"-I{find_nvidia_header_directory('cudart')}")
         compile_library(folder / "libnvidia-ml.so.1", "nvml.c")
