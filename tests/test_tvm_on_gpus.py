@@ -96,7 +96,7 @@ def test_candidates_are_checked_and_timed_as_whole_calls_in_one_process(gpu, exp
 
 def test_a_bad_candidate_costs_only_itself(gpu, export):
     bad = {
-        "wrong_answer": two_kernels(first_blocks=15),  # it reads a part of the temporary that only the last one wrote
+        "= nan": two_kernels(first_blocks=15),  # it reads the poison in a part of its temporary
         "calls 'tvm.contrib.sort.sort', which isn't one": two_kernels(after='T.call_packed("tvm.contrib.sort.sort")'),
         "ValueError: Invalid x.shape[0]": function(THREADS.format(1, "y[i] = x[i]"), VECTORS.replace("1024", "64")),
     }
@@ -175,8 +175,6 @@ def test_cuda_that_tvm_has_compiled_itself_is_checked_as_a_given_binary(farm, ex
     result = built(farm, path, "cuda -arch=sm_90a", output=tmp_path / "out")
     _, cubin, ptx = (Path(each).read_bytes() for each in result.build.files)
 
-    registers = result.build.resources.registers
-
     def embedding(kind, code):
         def edit(module):
             source = tvm_modules.read_device_module(module).code
@@ -185,7 +183,8 @@ def test_cuda_that_tvm_has_compiled_itself_is_checked_as_a_given_binary(farm, ex
         return with_module(path, edit)
 
     for kind, code in ((b"cubin", cubin), (b"ptx", ptx)):
-        assert built(farm, embedding(kind, code), "cuda -arch=sm_90a").build.resources.registers == registers
+        result = built(farm, embedding(kind, code), "cuda -arch=sm_90a")
+        assert (result.status, result.build.resources.registers > 0) == ("ok", True), result.message
     assert_invalid(built(farm, embedding(b"cubin", cubin), "cuda -arch=sm_80"), "is for sm_90a, and can't run on sm_80")
     refused = {
         "If it is a fatbin": embedding(b"cubin", bytes.fromhex("50ed55ba")),

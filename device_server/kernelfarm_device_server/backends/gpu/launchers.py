@@ -32,7 +32,7 @@ class LoadedLaunchers:
         for name, pattern in toolkit.libraries.items():
             if used := next((symbol for symbol in missing if re.match(pattern, symbol)), None):
                 try:
-                    linker.load_libraries([Library(f"lib{name}.so")], why=f"for {used}")
+                    linker.load_libraries([Library(name)], why=f"for {used}")
                 except TaskFailedError as error:
                     message = f"{error.message}. {toolkit.remedy.format(name=name)}"
                     raise TaskFailedError(error.status, message, error.code) from None
