@@ -111,7 +111,9 @@ static int on_device(const void *address, size_t size) {
 static int gpu_allocate(void **address, size_t size) {
     ENTER("allocate");
     REQUIRE(size, BAD_VALUE);
-    return remember(*address = aligned_alloc(256, (size + 255) / 256 * 256), size);
+    *address = aligned_alloc(256, (size + 255) / 256 * 256);
+    if (size <= 1 << 16) memset(*address, 0, size); /* so that a freed buffer's poison can't stand in for a new one's */
+    return remember(*address, size);
 }
 
 static int gpu_free(void *address) {
