@@ -6,6 +6,7 @@ python3 bootstrap.py pytest
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -37,7 +38,9 @@ def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     command = sys.argv[1:]
-    install("opencl" if command[0] == "kfarm" else "all,dev")
+    # torch is large, so it is installed only for a command that names a Python benchmark.
+    has_python = any(re.search(r"\.py(:\w+)?(@|$)", word) for word in command)
+    install("all,dev" if command[0] != "kfarm" else "opencl,torch" if has_python else "opencl")
     os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
     try:
         if os.name == "nt":  # where exec would return to the shell at once

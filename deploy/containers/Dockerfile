@@ -2,7 +2,7 @@
 #
 #   docker build -f deploy/containers/Dockerfile --target tracker -t REPOSITORY/tracker:VERSION .
 #
-# The targets are tracker, builder, and device-server-cpu, -nvidia, -amd and -dri.
+# The targets are tracker, builder, and device-server-cpu, -nvidia, -torch, -amd and -dri.
 
 # The Python that constraints.txt is made with.
 FROM python:3.11-slim-bookworm AS base
@@ -33,7 +33,7 @@ RUN --mount=source=deploy/containers,target=/setup sh /setup/apt-install.sh liba
 
 FROM base AS builder
 RUN --mount=source=deploy/containers,target=/setup sh /setup/apt-install.sh \
-    gcc g++ libc6-dev glslang-tools clang-19 lld-19
+    gcc g++ libc6-dev glslang-tools clang-19 clang-tools-19 lld-19
 COPY --from=hiprtc /opt/rocm /opt/rocm
 COPY --from=hip-headers /usr/include/hip /opt/rocm/include/hip
 RUN --mount=target=/src pip install --no-cache-dir -c /src/constraints.txt "/src[cuda,rocm]"
@@ -58,6 +58,16 @@ RUN mkdir -p /etc/OpenCL/vendors && echo libnvidia-opencl.so.1 > /etc/OpenCL/ven
 # NVIDIA_VISIBLE_DEVICES is left unset, so that a container gets no card that it wasn't given.
 # Some device plugins mount the driver under /usr/local/nvidia.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics LD_LIBRARY_PATH=/usr/local/nvidia/lib64 KFARM_BACKEND=cuda
+USER 10001:10001
+CMD ["device-server"]
+
+
+# The same, with an environment for torch and Triton. Both call a C++ compiler, and load_inline needs nvcc too.
+FROM device-server-nvidia AS device-server-torch
+USER root
+RUN --mount=source=deploy/containers,target=/setup sh /setup/apt-install.sh g++ libc6-dev
+RUN --mount=target=/src sh /src/deploy/containers/torch-environment.sh /opt/torch /src/constraints.txt
+ENV KFARM_PYTHON=torch=/opt/torch/bin/python CUDA_HOME=/opt/torch/cuda
 USER 10001:10001
 CMD ["device-server"]
 

@@ -15,6 +15,7 @@ class Group(StrEnum):
     OPERATORS = auto()
     TIMER = auto()
     LAUNCHERS = auto()
+    PYTHON = auto()
     COMPARISON = auto()
     FAULTS = auto()
 

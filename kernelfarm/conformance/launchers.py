@@ -1,6 +1,6 @@
 """Host functions that launch a kernel, and the timer for whole calls against the events around that kernel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kernelfarm.conformance.checks import Check, CheckState, Group, all_right, is_right
@@ -29,15 +29,16 @@ def check_launchers(subject: Subject) -> Iterator[Check]:
     calls = subject.results(subject.submit([_launcher(entry, size) for entry in _ENTRIES.values()], **_TIMING))
     for name, call in zip(_ENTRIES, calls, strict=True):
         yield all_right(Group.LAUNCHERS, name, [call])
-    yield judge_call_timer(kernel, calls, subject.device.backend)
+    by_entry = dict(zip(_ENTRIES.values(), calls, strict=True))
+    yield judge_call_timer(Group.LAUNCHERS, "their timer against the events", kernel, by_entry, subject.device.backend)
 
 
-def judge_call_timer(kernel: Result, calls: list[Result], backend: str) -> Check:
+def judge_call_timer(group: Group, name: str, kernel: Result, calls: Mapping[str, Result], backend: str) -> Check:
     """Each call launches that kernel once, so it must take about as long."""
-    name, jobs = "their timer against the events", [kernel, *calls]
+    jobs = [kernel, *calls.values()]
     timings = [each.timing for each in jobs if each.timing]
     if len(timings) < len(jobs) or not all(map(is_right, jobs)):
-        return all_right(Group.LAUNCHERS, name, jobs)
+        return all_right(group, name, jobs)
     events, *own = timings
     # By the quickest samples, since a busy moment makes a kernel seem longer than it is.
     ratios = [min(each.samples_s) / min(events.samples_s) for each in own]
@@ -47,9 +48,9 @@ def judge_call_timer(kernel: Result, calls: list[Result], backend: str) -> Check
     if timers not in (Timer.CUPTI, Timer.DEVICE) or not all(_LEAST_RATIO <= each <= _MOST_RATIO for each in ratios):
         state = CheckState.FAILED
     elif backend == "cuda" and timers != Timer.CUPTI:
-        state, message = CheckState.SKIPPED, f"{message}, but CUPTI wasn't used: {'; '.join(calls[0].warnings)}"
-    figures = {f"{entry}_ratio": ratio for entry, ratio in zip(_ENTRIES.values(), ratios, strict=True)}
-    return Check(Group.LAUNCHERS, name, state, message, figures, jobs)
+        state, message = CheckState.SKIPPED, f"{message}, but CUPTI wasn't used: {'; '.join(jobs[1].warnings)}"
+    figures = {f"{entry}_ratio": ratio for entry, ratio in zip(calls, ratios, strict=True)}
+    return Check(group, name, state, message, figures, jobs)
 
 
 def _launcher(entry: str, size: int) -> Benchmark:

@@ -7,6 +7,7 @@ from kernelfarm.conformance.examples import check_examples
 from kernelfarm.conformance.faults import check_faults
 from kernelfarm.conformance.launchers import check_launchers
 from kernelfarm.conformance.operators import check_operators
+from kernelfarm.conformance.python import check_python
 from kernelfarm.conformance.subject import Subject
 from kernelfarm.conformance.timing import check_comparison, check_timer
 from kernelfarm.model.device import Device, DeviceKind, DeviceState
@@ -16,6 +17,7 @@ _GROUPS = {
     Group.OPERATORS: check_operators,
     Group.TIMER: check_timer,
     Group.LAUNCHERS: check_launchers,
+    Group.PYTHON: check_python,
     Group.COMPARISON: check_comparison,
     Group.FAULTS: check_faults,
 }

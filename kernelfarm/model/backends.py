@@ -21,6 +21,7 @@ _GET_OPENCL = "Only a driver compiles it, so start a device server that has an O
 _GET_GLSLANG = "Install glslangValidator, from Debian's glslang-tools, on a builder."
 _GET_NVRTC = "Install the 'cuda' extra on a builder, with an NVRTC no newer than the device's driver."
 _GET_NVCC = "Install the 'cuda' extra and g++ on a builder, or set CUDACXX there to an nvcc no newer than the driver."
+_GET_ROCM = "Install the 'rocm' extra on a builder."
 _GET_HIPRTC = "Install the 'rocm' extra and ROCm's hipRTC on a builder, and set ROCM_PATH."
 _GET_CLANG = "Install the 'rocm' extra on a builder, with HIP's headers and clang under ROCM_PATH, or set HIPCXX."
 _GET_LLD = "Install the 'rocm' extra and ld.lld 15 or later, from ROCm or Debian's lld-16, on a builder."
@@ -118,7 +119,7 @@ _CUDA = BackendSpec(
         Language("ptx", ".ptx", ".cuda", _GET_NVRTC),
         Language("cubin", ".cubin", ".cuda", _GET_NVRTC, Trait.BINARY),
         Language("llvm-nvptx", "", ".cuda", _GET_NVRTC, _LIKE_IR, architecture="nvptx64"),
-        Language("tvm-cuda", "", ".tvm_artifact", UPGRADE, _FROM_TVM),
+        Language("tvm-cuda", "", ".tvm_artifact", _GET_NVRTC, _FROM_TVM),
     ),
     compilers={"nvrtc": ("cuda", _GET_NVRTC), "nvcc": ("cuda", _GET_NVCC)},
     host_compiler="nvcc",
@@ -155,9 +156,9 @@ _ROCM = BackendSpec(
     name="rocm",
     languages=(
         Language("hip", ".hip", ".rocm", _GET_HIPRTC, _LIKE_C),
-        Language("hsaco", ".hsaco", ".rocm", "Install the 'rocm' extra on a builder.", Trait.BINARY),
+        Language("hsaco", ".hsaco", ".rocm", _GET_ROCM, Trait.BINARY),
         Language("llvm-amdgpu", "", ".rocm", _GET_LLD, _LIKE_IR, architecture="amdgcn"),
-        Language("tvm-rocm", "", ".tvm_artifact", UPGRADE, _FROM_TVM),
+        Language("tvm-rocm", "", ".tvm_artifact", _GET_ROCM, _FROM_TVM),
     ),
     compilers={"hiprtc": ("hip", _GET_HIPRTC), "clang": ("hip", _GET_CLANG)},
     host_compiler="clang",

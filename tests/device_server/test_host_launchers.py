@@ -184,4 +184,5 @@ def test_the_timer_of_calls_must_agree_with_the_events(backend, timer, side_s, s
         timing = dataclasses.replace(jobs.TIMING, timer=timer, samples_s=(seconds,))
         return Result(job="j", name="k", sizes={}, status=Status.OK, checked=True, timing=timing)
 
-    assert judge_call_timer(timed("device", 1), [timed(timer, 1), timed(timer, side_s)], backend).state == state
+    calls = {"default": timed(timer, 1), "side": timed(timer, side_s)}
+    assert judge_call_timer("launchers", "timer", timed("device", 1), calls, backend).state == state

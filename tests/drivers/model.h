@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -111,7 +112,7 @@ static int on_device(const void *address, size_t size) {
 static int gpu_allocate(void **address, size_t size) {
     ENTER("allocate");
     REQUIRE(size, BAD_VALUE);
-    *address = aligned_alloc(256, (size + 255) / 256 * 256);
+    *address = aligned_alloc(4096, (size + 4095) / 4096 * 4096);
     if (size <= 1 << 16) memset(*address, 0, size); /* so that a freed buffer's poison can't stand in for a new one's */
     return remember(*address, size);
 }

@@ -16,7 +16,7 @@ BACKENDS = [
 
 
 @contextlib.contextmanager
-def gpu_farm(backend, folder, **settings):
+def gpu_farm(backend, folder, *options, **settings):
     (card := folder / "card").mkdir()
     variables = drivers.build(_BINDINGS[backend], card)
     if backend == "cuda":
@@ -30,7 +30,7 @@ def gpu_farm(backend, folder, **settings):
         cluster.tracker()
         # NVIDIA's static runtime would refuse the test driver.
         cluster.builder(env={"NVCC_PREPEND_FLAGS": "--cudart=none"})
-        cluster.worker("device-server", "--backend", backend, env=variables)
+        cluster.worker("device-server", "--backend", backend, *options, env=variables)
         cluster.farm = cluster.connect()
         yield cluster
 

@@ -88,7 +88,7 @@ _CHECKS = {
     ),
     "hip clang": (
         lambda: _succeeds("from kernelfarm_builder.compilers.rocm import clang; assert clang.toolchains()"),
-        "no clang for HIP: install clang-19 and lld-19, and put HIP's headers under ROCM_PATH/include",
+        "no clang for HIP: install clang-19, clang-tools-19 and lld-19, and put HIP's headers under ROCM_PATH/include",
     ),
     "hip headers": (
         lambda: os.environ.get("KFARM_TEST_HIP_HEADERS"),

@@ -17,9 +17,8 @@ from kernelfarm.model.target import Target
 from kernelfarm.python.calls import outputs_in
 from kernelfarm.python.frameworks import Framework, copy, tensor_types
 from kernelfarm.python.launches import BoundCall
-from kernelfarm_device_server.backends import host_caches
+from kernelfarm_device_server.backends import host_caches, nvml
 from kernelfarm_device_server.backends.call_timer import CallTimer
-from kernelfarm_device_server.backends.cuda import nvml
 from kernelfarm_device_server.backends.fenced_memory import CpuBuffer
 from kernelfarm_device_server.backends.identity import nvidia_uuid
 from kernelfarm_device_server.backends.interface import GPU_FLUSH_BYTES, Buffer, OpenDevice, Reading

@@ -16,7 +16,6 @@ from kernelfarm.worker.host import host_memory_bytes
 # name promises, so the target says of each whether it is there.
 _X86_FEATURES = "sse4.2 popcnt avx avx2 fma f16c bmi bmi2 lzcnt movbe avx512f".split()  # noqa: SIM905
 _AVX512_FEATURES = [f"avx512{part}" for part in ("cd", "bw", "dq", "vl", "vbmi", "vnni", "bf16", "fp16")]
-_UNKNOWN_CACHE_BYTES = 32 << 20
 
 
 def describe() -> Offer:
@@ -47,9 +46,3 @@ def _features() -> list[str]:
     if platform.machine() == "x86_64":
         names = _X86_FEATURES + _AVX512_FEATURES * bool(present.get("avx512f"))
     return [f"{'+' if present.get(name) else '-'}{name}" for name in names]
-
-
-def largest_cache_bytes() -> int:
-    folder = Path(f"/sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}/cache")
-    sizes = [re.fullmatch(r"(\d+)K", path.read_text().strip()) for path in folder.glob("index*/size")]
-    return max((int(size[1]) << 10 for size in sizes if size), default=_UNKNOWN_CACHE_BYTES)

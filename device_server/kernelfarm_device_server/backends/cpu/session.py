@@ -8,21 +8,18 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from kernelfarm.model.dtypes import round_up
 from kernelfarm.model.job import Argument, Launch
 from kernelfarm.model.languages import CODE_START, ENTRY_POINTER
 from kernelfarm.model.tasks import Entry
 from kernelfarm.model.tensors import SYMBOL_PREFIX
-from kernelfarm_device_server.backends.cpu import calls, description, native
+from kernelfarm_device_server.backends import host_caches
+from kernelfarm_device_server.backends.cpu import calls, native
 from kernelfarm_device_server.backends.cpu.linker import Linker, compile_ir
 from kernelfarm_device_server.backends.cpu.statics import has_variables
 from kernelfarm_device_server.backends.cpu.tvm_support import TvmSupport
 from kernelfarm_device_server.backends.fenced_memory import CpuBuffer
 from kernelfarm_device_server.backends.interface import Library, Reading, Session
-
-_CACHE_LINE_BYTES = 64
 
 
 class CpuSession(Session[CpuBuffer, Any, native.Step]):
@@ -102,10 +99,7 @@ class CpuSession(Session[CpuBuffer, Any, native.Step]):
         return Reading(None, elapsed / passes * 1e-9)
 
     def flush_caches(self) -> None:
-        if self._evictor is None:
-            self._evictor = np.zeros(2 * description.largest_cache_bytes(), np.uint8)
-        # Not a fill: a large memset goes around the cache.
-        self._evictor[::_CACHE_LINE_BYTES] += 1
+        self._evictor = host_caches.evict(self._evictor)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:

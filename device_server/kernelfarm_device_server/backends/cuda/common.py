@@ -9,8 +9,7 @@ from kernelfarm.model.languages import cuda_machine
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Offer
 from kernelfarm.model.text import from_bytes
-from kernelfarm_device_server.backends import nvidia_libraries
-from kernelfarm_device_server.backends.cuda import nvml
+from kernelfarm_device_server.backends import nvidia_libraries, nvml
 from kernelfarm_device_server.backends.gpu.driver import Blocker, Driver, Toolkit, driver_failure
 from kernelfarm_device_server.backends.identity import nvidia_unit, nvidia_uuid
 from kernelfarm_device_server.backends.interface import Watch
