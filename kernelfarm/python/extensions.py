@@ -4,9 +4,11 @@ torch names that folder after the extension alone. Two versions of one kernel wo
 library, and both sides of a comparison could load the same one.
 """
 
+import contextlib
 import fcntl
 import functools
 import hashlib
+import importlib
 import inspect
 import os
 import subprocess
@@ -37,8 +39,8 @@ def build_for(target: Target) -> None:
 
 
 def keep_builds_apart() -> None:
-    """The fork server has imported the module if any of the job's files names it."""
-    if module := sys.modules.get(EXTENSIONS):
+    with contextlib.suppress(ImportError):  # a user's own import will say so
+        module = importlib.import_module(EXTENSIONS)
         for name in ("load", "load_inline"):
             setattr(module, name, _in_own_folder(inspect.unwrap(getattr(module, name))))
 

@@ -129,6 +129,9 @@ class Framework:
     def synchronize(self) -> None:
         pass
 
+    def release_unused(self) -> None:
+        """Hand the device's memory that the framework keeps for later back to the driver."""
+
     def create_event(self) -> Any:
         raise NotImplementedError
 
@@ -155,6 +158,10 @@ class _Torch(Framework):
         if self.is_gpu:
             self.xp.cuda.synchronize()
 
+    def release_unused(self) -> None:
+        if self.is_gpu:
+            self.xp.cuda.empty_cache()
+
     def create_event(self) -> Any:
         return self.xp.cuda.Event(enable_timing=True)
 
@@ -174,6 +181,9 @@ class _CuPy(Framework):
 
     def synchronize(self) -> None:
         self.device.synchronize()
+
+    def release_unused(self) -> None:
+        self.xp.get_default_memory_pool().free_all_blocks()
 
     def create_event(self) -> Any:
         return self.xp.cuda.Event()

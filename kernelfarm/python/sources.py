@@ -43,7 +43,8 @@ class Sources:
         faulthandler.enable(self._stack)
         faulthandler.register(signal.SIGUSR1, self._stack)
         sys.dont_write_bytecode = True
-        extensions.keep_builds_apart()
+        if any("cpp_extension" in line for _, lines in self.texts() for line in lines):
+            extensions.keep_builds_apart()
 
     def function(self, path: str, name: str) -> Callable[..., Any]:
         module = self.module(path)

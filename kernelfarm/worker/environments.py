@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelfarm.model.environments import DEFAULT_ENVIRONMENT, DYNAMO, EXTENSIONS, Wish, choose
+from kernelfarm.model.environments import DEFAULT_ENVIRONMENT, DYNAMO, Wish, choose
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import Environment
@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 OLDEST_PYTHON = (3, 11)
 _SURVEY_TIMEOUT_S, _LOOK_EVERY_S = 60.0, 2.0
 # Importing one takes seconds, and none of them calls a GPU's driver, after which a process couldn't fork.
-_PRELOADED = ("torch", "triton", "cupy", EXTENSIONS)
+# torch.utils.cpp_extension does call it, so each child imports that for itself.
+PRELOADED = ("torch", "triton", "cupy")
 # Each is lent to an environment if the worker has it. All are pure Python.
 _LENT = ("kernelfarm", "kernelfarm_device_server", "pynvml")
 # These say where the worker's own Python finds its modules.
@@ -85,7 +86,7 @@ class Environments:
         if (environment := choose(self.offered, wish)) is None:
             raise TaskFailedError(Status.LOST, "its Python environment has changed")
         # Whether importing torch.compile's modules leaves a GPU's driver alone depends on torch's release.
-        large = (*_PRELOADED, *([DYNAMO] if wish.backend == "cpu" else []))
+        large = (*PRELOADED, *([DYNAMO] if wish.backend == "cpu" else []))
         preload = (*(name for name in large if name in wish.requirements.imports), *hosts)
         if (key := (environment.name, preload, interprets)) not in self._forks:
             self._forks[key] = self._start_forks(preload, self._interpreter(environment.name, interprets))
@@ -103,6 +104,8 @@ class Environments:
             "TRITON_INTERPRET": "1" if interprets else None,
             # Its pool of compiling processes would still be starting while a kernel is timed.
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
+            # The farm's own launches need every module loaded at once. For torch that is seconds, and a gigabyte.
+            "CUDA_MODULE_LOADING": "LAZY",
             **dict.fromkeys(() if path == sys.executable else _OF_OWN_PYTHON),
         }
         specs = filter(None, map(importlib.util.find_spec, () if path == sys.executable else _LENT))

@@ -110,6 +110,10 @@ def __getattr__(name):
     return found if isinstance(found, type) or not callable(found) else _wrapped(found)
 
 
+def get_default_memory_pool():
+    return types.SimpleNamespace(free_all_blocks=lambda: None)
+
+
 class _Event:
     def __init__(self):
         _driver().cuEventCreate(ctypes.byref(handle := ctypes.c_void_p()), 0)

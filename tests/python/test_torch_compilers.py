@@ -1,7 +1,12 @@
 """torch.compile and C++ extensions, whose compilers run in the sandbox."""
 
+import subprocess
+import sys
+
 import pytest
 
+from kernelfarm.worker import environments
+from kernelfarm_device_server.child_pools import IN_ENVIRONMENT
 from tests.support.environments import write
 from tests.support.kernels import QUICK
 
@@ -53,6 +58,18 @@ def test_an_extensions_files_travel_and_a_changed_header_is_compiled(torch_farm,
         write(tmp_path, f"#define FACTOR {factor}\n", "csrc/factor.h")
         (result,) = torch_farm.run(path, **QUICK)
         assert result.status == status, result.message
+
+
+def test_no_module_that_a_fork_server_imports_looks_for_a_gpu():
+    """A process that has asked the driver can't fork one that uses a card."""
+    code = f"""
+import torch
+def ask():
+    raise SystemExit("it asked")
+torch.cuda.is_available = torch.cuda.device_count = torch.cuda._lazy_init = ask
+torch.version.cuda, torch.cuda._is_compiled = "13.0", lambda: True
+import {", ".join(name for name in environments.PRELOADED if name != "cupy")}, {IN_ENVIRONMENT}"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_compiled_function_is_checked_and_its_compilation_is_not_its_time(torch_farm, tmp_path):

@@ -45,6 +45,7 @@ class ProblemValidator:
     def describe(self) -> Footprint:
         draw, judges = self._draw(FIRST_DRAW)
         self._refuse_useless_check(draw, judges)
+        self._framework.release_unused()  # the reference's temporaries may be most of the card, which the runner needs
         largest = max((size_of(each) for each in draw.given.arguments.buffers), default=0)
         return Footprint(self._draws.slot_bytes, draws_after_samples(largest, draw.outputs))
 
