@@ -44,7 +44,7 @@ def measure():
 """
 # From about 100 us to 10 ms: bound by dispatch, by arithmetic and by memory.
 _TIMED = {
-    "Forty small operations": ("torch.rand(100)", "sum(x.sin() for _ in range(20))"),
+    "Eighty small operations": ("torch.rand(100)", "sum(x.sin() for _ in range(40))"),
     "A softmax of 256 by 1,000": ("torch.randn(256, 1000)", "x.softmax(1)"),
     "A matmul of 512": ("torch.randn(512, 512)", "x @ x"),
     "A sort of 100,000": ("torch.randn(100_000)", "x.sort().values"),
@@ -81,7 +81,7 @@ def new_functions(lab: Lab) -> Iterator[Row]:
             adaptive.append(statistics.median(seconds(ours, samples=None, warmup=None) for _ in range(5)))
     work = "A new torch function, isolated from the last"
     yield race(f"{work}, with {CALLS} samples", "KCoral", list(zip(fixed, peer, strict=True)), in_ms, 15)
-    yield race(f"{work}, sampled until steady", "KCoral", list(zip(adaptive, peer, strict=True)), in_ms, 1)
+    yield race(f"{work}, sampled until steady", "KCoral", list(zip(adaptive, peer, strict=True)), in_ms)
 
 
 def timer_agreement(lab: Lab) -> Iterator[Row]:

@@ -83,15 +83,17 @@ def median_seconds(times: int, action: Callable[..., object], *arguments: object
     return statistics.median(seconds(action, *arguments) for _ in range(times))
 
 
-def race(work: str, peer: str, rounds: Sequence[tuple[float, float]], show: Callable[[float], str], aim: float) -> Row:
-    """Each round is the farm's seconds and the peer's."""
+def race(
+    work: str, peer: str, rounds: Sequence[tuple[float, float]], show: Callable[[float], str], aim: float = 1
+) -> Row:
+    """Each round is the farm's seconds and the peer's. With no other aim, the farm must be no slower."""
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     ratios = [other / own for own, other in rounds]
     return Row(work, show(ours), f"{peer}: {show(theirs)}", ratios, f"{aim:g} times", statistics.median(ratios) >= aim)
 
 
 def in_ms(time_s: float) -> str:
-    return f"{time_s * 1e3:.3g} ms"
+    return f"{time_s * 1e3:.3g} ms" if time_s < 0.9995 else f"{time_s:.3g} s"
 
 
 def per_second(time_s: float) -> str:

@@ -47,6 +47,23 @@ def test_the_tutorial(tmp_path):
     assert "<html" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.needs("torch")
+@pytest.mark.usefixtures("farm")
+def test_the_python_kernels(tmp_path):
+    shutil.copytree(ROOT / "examples/python", tmp_path / "examples/python")
+    printed = ""
+    for language, name, body in BLOCK.findall(PAGES["docs/python-kernels.md"]):
+        if name:
+            (tmp_path / name).write_text(body)
+        elif language == "sh":
+            # With time for no verdict, since this is no test of how quiet the machine is.
+            printed += "".join(
+                run_line(line.replace("--budget 1", "--margin 0.9"), tmp_path) for line in body.splitlines()
+            )
+    assert printed.count("passed") >= 4
+    assert {path.suffix for path in (tmp_path / "out").rglob("*.*")} >= {".cubin", ".hsaco", ".ptx", ".s"}
+
+
 HASH = """#include "hash.h"
 #define ROUNDS 4
 uint64_t hash(const uint8_t *data, int n) {

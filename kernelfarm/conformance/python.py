@@ -32,7 +32,7 @@ def check_python(subject: Subject) -> Iterator[Check]:
             yield _judge_faults(framework, subject.results(subject.submit(path, defines={"FAULT": [*_FAULTS]}, **ONCE)))
     if backend == "cpu":
         return
-    names = [CASES / "streams.py", f"{CASES / 'streams.py'}:on_side_stream"]
+    names = [f"{CASES / 'streams.py'}:{entry}" for entry in ("kernel", "on_side_stream")]
     own, side = subject.results(subject.submit(names, sizes={"n": STREAMED_ORDER}, samples=5, warmup=1))
     name = "a side stream against the default one"
     yield _unless_absent(name, [own]) or judge_call_timer(Group.PYTHON, name, own, {"on_side_stream": side}, backend)

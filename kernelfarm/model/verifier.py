@@ -88,12 +88,7 @@ def verify_binaries(
         cluster = _verify_cluster(launch, kernel, target)
         binary, paddings = product.artifacts[0].digest, _paddings(launch, kernel, arguments, program.backend)
         entries.append(Entry(binary, kernel.symbol, offsets, tuple(dtypes), cluster, uniforms, paddings))
-    return tuple(entries), largest_resources(uses)
-
-
-def largest_resources(uses: Sequence[Resources]) -> Resources:
-    by_field = zip(*((each.shared_bytes, each.registers, each.spilled_bytes) for each in uses), strict=True)
-    return Resources(*(max((each for each in amounts if each is not None), default=None) for amounts in by_field))
+    return tuple(entries), Resources.most(uses)
 
 
 def _paddings(launch: Launch, kernel: Kernel, arguments: Sequence[Argument], backend: str) -> tuple[Padding, ...]:
