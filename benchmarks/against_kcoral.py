@@ -15,6 +15,8 @@ from typing import Any
 
 from side_by_side import Lab, Row, in_ms, race, seconds
 
+from kernelfarm_device_server.python.session import keep_freed_memory
+
 CALLS = 10
 _FILE = """
 import torch
@@ -90,12 +92,13 @@ def timer_agreement(lab: Lab) -> Iterator[Row]:
             _FILE.format(inputs=inputs, reference=expression, kernel=expression)
         )
         rounds = []
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
-            for _ in range(4 * lab.rounds):
+        for _ in range(2 * lab.rounds):
+            # Where a process's memory lies moves its times by a few percent, so each side has a new one each round.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
                 theirs_s = peer.submit(_by_torch, path).result()
-                (result,) = lab.run(path, samples=None, warmup=None)
-                assert result.timing
-                rounds.append((result.timing.median_s, theirs_s))
+            (result,) = lab.run(path, samples=None, warmup=None)
+            assert result.timing
+            rounds.append((result.timing.median_s, theirs_s))
         ours, theirs = (f"{statistics.median(each) * 1e6:.4g} us" for each in zip(*rounds, strict=True))
         ratios = [other / own for own, other in rounds]
         agrees = abs(statistics.median(ratios) - 1) <= 0.03
@@ -107,6 +110,8 @@ def _by_torch(path: Path) -> float:
     import torch
     from torch.utils.benchmark import Timer
 
+    # Without this, two of its own processes differ by up to a tenth on the sort.
+    keep_freed_memory()
     names = runpy.run_path(str(path))
     timer = Timer("kernel(x)", globals={**names, "x": names["inputs"]()[0]}, num_threads=torch.get_num_threads())
     return float(timer.blocked_autorange().median)

@@ -302,3 +302,20 @@ def test_saved_arrays_have_the_parameters_names(run, tmp_path):
     with np.load(tmp_path / "saved" / f"{result.job}.npz") as arrays:
         assert arrays["x"].shape == (3, 5)
         assert np.array_equal(arrays["out_result"], -arrays["x"])
+
+
+def test_a_kernels_temporaries_are_not_faulted_in_again_at_each_call(run):
+    text = """
+        import resource
+        faults = []
+        def inputs(): return [torch.randn(8)]
+        def reference(x): return -x
+        def kernel(x):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            blocks = [bytearray(100_000) for _ in range(800)]
+            faults.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
+            assert len(faults) != 4 or faults[-1] < faults[0] / 10, faults
+            return -x
+    """
+    result = run(text, samples=5)
+    assert result.ok, result.message

@@ -24,8 +24,9 @@ class DeviceAccess:
         # Users' code says device="cuda", and means the first that it can see.
         os.environ |= _showing(device) if self.is_gpu else {_CUDA: "", _HIP: ""}
         extensions.build_for(target)
-        if (torch := sys.modules.get("torch")) and torch.get_num_threads() > (cores := len(os.sched_getaffinity(0))):
-            torch.set_num_threads(cores)
+        if torch := sys.modules.get("torch"):
+            # This also stops MKL from choosing its own number, so it is done on every host, as torch's Timer does it.
+            torch.set_num_threads(min(torch.get_num_threads(), len(os.sched_getaffinity(0))))
         if interprets:
             complete_interpreter()
         if not self.is_gpu and (interprets or device.kind == DeviceKind.GPU):

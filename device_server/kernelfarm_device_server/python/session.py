@@ -27,6 +27,7 @@ from kernelfarm_device_server.shared_memory import GUARD_BYTES
 
 # mallopt's option that fills new memory with the complement of a byte. A value of 0 turns it off, so 0x100 is added.
 _M_PERTURB, _PERTURB_ON = -6, 0x100
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # Allocators keep more small blocks than large ones. NumPy and glibc each keep seven of a size, up to this.
 _SMALL_BYTES, _SMALL_BLOCKS, _LARGE_BLOCKS = 1 << 20, 16, 2
 _libc = ctypes.CDLL(None)
@@ -65,6 +66,7 @@ class PythonSession(OpenDevice[TensorBuffer, BoundCall]):
         self.batches, self._poison = not self.framework.is_gpu, list[int]()
         self._calls: CallTimer | None = None
         self._evictor: Any = None
+        keep_freed_memory()
         if self.framework.is_gpu:
             touched, is_cuda = self.framework.empty(8), device.backend == "cuda"
             self._calls = CallTimer(self.framework, lambda: _fill(touched, 0), has_cupti=is_cuda)
@@ -138,6 +140,16 @@ class PythonSession(OpenDevice[TensorBuffer, BoundCall]):
             yield
         finally:
             _libc.mallopt(_M_PERTURB, 0)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep every freed block under 32 MiB, which is the largest that it would ever keep by itself.
+
+    Whether it otherwise gives one back, to be faulted in again, depends on all that the process has allocated. That
+    can be a tenth of a call's time.
+    """
+    _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    _libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _run(steps: Sequence[BoundCall], passes: int) -> None:
