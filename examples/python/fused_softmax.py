@@ -19,7 +19,7 @@ def softmax_rows(y, x, x_stride, rows, n, BLOCK: tl.constexpr):
 
 
 def inputs(rows, n):
-    return [torch.randn(rows, n + 3)[:, :n]]  # its rows have padding
+    return [(30 * torch.randn(rows, n + 3))[:, :n]]  # its rows have padding
 
 
 def reference(x):

@@ -7,7 +7,7 @@ BYTES = "8 * rows * n"
 
 
 def inputs(rows, n):
-    return [torch.randn(rows, n)]
+    return [30 * torch.randn(rows, n)]  # large enough that exp() overflows unless the maximum is subtracted
 
 
 def reference(x):

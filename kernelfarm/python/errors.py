@@ -1,6 +1,7 @@
 """From an exception in a user's Python to a status, and to a message that has only the user's own frames."""
 
 import contextlib
+import os
 import re
 import sys
 import traceback
@@ -18,7 +19,7 @@ _MOST_FRAMES, _MOST_CHARACTERS = 12, 6000
 _COMPILERS = ("triton.compiler.", "torch._dynamo.convert_frame", "torch._inductor.compile_fx", "cupy.cuda.compiler")
 _PLACE_IN_EXTENSION = re.compile(r"(/\S*/(?:main\.cpp|cuda\.cu|hip\.hip))[:(](\d+)(?:\)|:\d+)?")
 _NINJAS_OWN = re.compile(r"(?m)^(?:FAILED: |ninja: |.*(?:-DTORCH_EXTENSION_NAME=|\[\d+/\d+\] )).*\n?")
-_NO_GPU = "Triton has no GPU here. Pass --interpret to check the kernel without one, or choose one with --on."
+_NO_GPU = "this code needs a GPU. Pass --interpret to check the kernel without one, or choose one with --on."
 
 
 class UserFiles(Protocol):
@@ -35,6 +36,10 @@ class CompilerError(TaskFailedError):
     is_certain = False
 
 
+class OutOfBoundsError(Exception):
+    """An interpreted kernel was about to touch memory outside its arguments."""
+
+
 class Blame(contextlib.AbstractContextManager[None]):
     def __init__(self, what: str, status: Status, files: UserFiles) -> None:
         self._what, self._status, self._files = what, status, files
@@ -45,6 +50,8 @@ class Blame(contextlib.AbstractContextManager[None]):
 
     def _explain(self, error: BaseException) -> TaskFailedError:
         chain = list(_chain(error))
+        if stray := next((each for each in chain if isinstance(each, OutOfBoundsError)), None):
+            return TaskFailedError(Status.MEMORY_ERROR, self._tidy(f"{stray}\n{self._frames(stray)}"))
         if said := self._of_compiler(error, chain):
             failure = CompilerError(Status.COMPILE_ERROR, self._tidy(said))
             failure.is_certain = isinstance(error, ExtensionError)
@@ -52,7 +59,7 @@ class Blame(contextlib.AbstractContextManager[None]):
         frames = self._frames(error)
         if any(_is(each, "triton.runtime.errors", "OutOfResources") for each in chain):
             return TaskFailedError(Status.INVALID, self._tidy(f"{frames}{_last_line(error)}"))
-        if any(module == "triton.runtime.driver" for module in _modules_of(error)):
+        if _lacks_gpu(error):
             return TaskFailedError(Status.INVALID, self._tidy(f"{_NO_GPU}\n{frames}{_last_line(error)}"))
         is_oom = any(_is(error, module, "OutOfMemoryError") for module in ("torch", "cupy.cuda.memory"))
         message = self._tidy(f"{self._what} raised an exception:\n{frames}{_last_line(error)}")
@@ -129,6 +136,13 @@ def _is(error: BaseException, module: str, name: str) -> bool:
 
 def _modules_of(error: BaseException) -> Iterator[str]:
     return (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _lacks_gpu(error: BaseException) -> bool:
+    """Whether it is from Triton's search for a driver, or from torch's start on CUDA."""
+    places = [(it.f_globals.get("__name__"), it.f_code.co_name) for it, _ in traceback.walk_tb(error.__traceback__)]
+    is_hidden = not os.environ.get("CUDA_VISIBLE_DEVICES")
+    return is_hidden and (("torch.cuda", "_lazy_init") in places or "triton.runtime.driver" in dict(places))
 
 
 def _last_line(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Fills the gaps in Triton's interpreter that would make a right kernel fail."""
+"""Fills the gaps in Triton's interpreter that would make a right kernel fail, or a wrong one pass."""
 
 import importlib
 import sys
@@ -7,6 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from kernelfarm.python.interpreted_bounds import Bounds
+from kernelfarm.python.interpreted_libdevice import complete_libdevice
+from kernelfarm.python.patching import around
 
 # A plausible figure, for a launcher that sizes its grid by occupancy.
 _REGISTERS = 32
@@ -19,6 +23,8 @@ def complete_interpreter() -> None:
     interpreter: Any = importlib.import_module("triton.runtime.interpreter")
     interpreter.InterpretedFunction.run = _with_warmup(interpreter.InterpretedFunction.run)
     _Bfloat16(interpreter).install()
+    Bounds(interpreter).install()
+    complete_libdevice(interpreter)
 
 
 def _with_warmup(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,10 +47,6 @@ def _with_warmup(run: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-def _around(method: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda owner, *arguments: wrapper(owner, method, *arguments)
-
-
 class _Bfloat16:
     """The interpreter holds a bfloat16 as a uint16, and computes on those bits as integers. This goes by float32."""
 
@@ -54,8 +56,8 @@ class _Bfloat16:
     def install(self) -> None:
         builder, reductions = self._interpreter.InterpreterBuilder, self._interpreter.ReduceOps
         for name in ("binary_op", "ternary_op", "unary_op", "create_fma", "create_dot"):
-            setattr(builder, name, _around(getattr(builder, name), self._operate))
-        builder.cast_impl, reductions.sum = _around(builder.cast_impl, self._cast), _around(reductions.sum, self._sum)
+            setattr(builder, name, around(getattr(builder, name), self._operate))
+        builder.cast_impl, reductions.sum = around(builder.cast_impl, self._cast), around(reductions.sum, self._sum)
 
     def _is_bfloat16(self, handle: Any) -> bool:
         return isinstance(handle, self._interpreter.TensorHandle) and handle.dtype.scalar == self._language.bfloat16

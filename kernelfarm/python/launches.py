@@ -47,6 +47,9 @@ def bind_launches(
     """A buffer that an earlier launch has returned is passed on as that tensor, so no copy is timed."""
     bound, returned = list[BoundCall](), dict[str, Callable[[], Any]]()
     for launch, function in zip(launches, functions, strict=True):
+        if hasattr(function, "warmup") and hasattr(function, "__getitem__"):
+            said = f"'{launch.entry}' is a Triton kernel. Name a function that launches it, with its grid."
+            raise TaskFailedError(Status.INVALID, said)
         keywords = calls.keywords_for(function, launch.entry, len(launch.args), (), {**sizes, **defines}, defines)
         call = functools.partial(function, *(values[name] for name in launch.args), **keywords)
         if passed_on := {at: returned[name] for at, name in enumerate(launch.args) if name in returned}:

@@ -27,3 +27,8 @@ def intercepting_torch(interceptor: Interceptor) -> contextlib.AbstractContextMa
     base = importlib.import_module("torch.overrides").TorchFunctionMode
     mode: contextlib.AbstractContextManager[object] = type("Interception", (base,), {"__torch_function__": handle})()
     return mode
+
+
+def around(method: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method that calls `wrapper` with its owner, the old method and the arguments."""
+    return lambda owner, *arguments: wrapper(owner, method, *arguments)

@@ -97,8 +97,11 @@ class Sources:
         spec = importlib.util.spec_from_loader(name, loader)
         assert spec
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        before, nul, _ = (source := place.read_bytes()).partition(b"\0")
+        if nul:  # Python's own error for this names no file
+            raise SyntaxError("the file has a NUL byte", (str(place), before.count(b"\n") + 1, 0, ""))
         # A reference's asserts must hold even where PYTHONOPTIMIZE is set.
-        exec(compile(place.read_bytes(), place, "exec", optimize=0), vars(module))
+        exec(compile(source, place, "exec", optimize=0), vars(module))
         return module
 
 

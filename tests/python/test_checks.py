@@ -319,3 +319,65 @@ def test_a_kernels_temporaries_are_not_faulted_in_again_at_each_call(run):
     """
     result = run(text, samples=5)
     assert result.ok, result.message
+
+
+def test_the_gradients_that_the_reference_leaves_are_checked(run):
+    text = """
+        DEFINES = {"HOW": ["right", "skips", "doubles", "late"]}
+        calls = []
+        def inputs(): return [torch.nn.Linear(8, 8), torch.randn(4, 8)]
+        def reference(layer, x):
+            (loss := layer(x).square().mean()).backward()
+            return loss
+        def kernel(layer, x, HOW):
+            calls.append(1)
+            loss = (layer(x) ** 2).mean()
+            if HOW != "skips" and (HOW != "late" or len(calls) == 1):
+                (2 * loss if HOW == "doubles" else loss).backward()
+            return loss
+    """
+    results = run(text, one=False)
+    assert statuses(results) == {"right": "ok"} | dict.fromkeys(["skips", "doubles", "late"], "wrong_answer")
+    assert "'layer.weight.grad' are wrong" in results["skips"].message
+
+
+def test_a_reference_that_returns_a_gradient_asks_for_no_others(run):
+    result = run("""
+        weight = torch.randn(50, requires_grad=True)
+        def inputs(): return [torch.randn(50, requires_grad=True), torch.randn(50, requires_grad=True)]
+        def reference(x, y):
+            (x * y * weight).sum().backward()
+            return x.grad.clone()
+        def kernel(x, y): return (y * weight).detach()
+    """)
+    assert result.ok, result.message
+
+
+def test_a_gradient_outside_the_arguments_is_refused(run):
+    result = run("""
+        layer = torch.nn.Linear(8, 8)
+        def inputs(): return [torch.randn(4, 8)]
+        def reference(x):
+            (loss := layer(x).sum()).backward()
+            return loss
+        def kernel(x): return layer(x).sum()
+    """)
+    assert (result.status, "'layer.weight', which isn't among" in result.message) == ("invalid", True), result.message
+
+
+@pytest.mark.parametrize("work", ["torch.optim.SGD([p], lr=sign / 10 + 0.2).step()", "(sign * p * p).sum().backward()"])
+def test_a_gradient_that_inputs_gives_travels_with_its_tensor(run, work):
+    text = f"""
+        DEFINES = {{"HOW": [1, -1]}}
+        def inputs():
+            (p := torch.nn.Parameter(torch.randn(100))).grad = torch.randn(100)
+            return [p]
+        def reference(p, sign=1): {work}
+        def kernel(p, HOW): reference(p, HOW)
+    """
+    assert [str(each.status) for each in run(text, one=False).values()] == ["ok", "wrong_answer"]
+
+
+def test_a_reference_that_is_random_is_blamed_in_place_of_the_kernel(run):
+    result = run("inputs = lambda: [torch.randn(1000)]\nreference = kernel = lambda x: torch.dropout(x, 0.5, True)")
+    assert (result.status, "each time that it is called" in result.message) == ("invalid", True), result.message

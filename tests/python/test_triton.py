@@ -117,3 +117,75 @@ def test_a_manifests_launch_is_interpreted_and_built(torch_farm, tmp_path):
     manifest = write(tmp_path, text, "k.toml")
     assert torch_farm.run(manifest, interpret=True)[0].ok
     assert torch_farm.build(manifest, "rocm -mcpu=gfx1100")[0].build.resources.registers > 0
+
+
+STRAYS = """
+    import torch, triton
+    import triton.language as tl
+
+    DEFINES = {"HOW": ["right", "by address", "writes", "reads", "before", "adds"]}
+
+    @triton.jit
+    def copy(y, x, n, HOW: tl.constexpr):
+        at = tl.arange(0, 128)
+        if HOW == "by address":
+            x = tl.load(x).to(tl.pointer_type(tl.float32))
+        values = tl.load(x + at, mask=at < n + (HOW == "reads"))
+        if HOW == "adds":
+            tl.atomic_add(y + at, values)
+        tl.store(y + at - (1 if HOW == "before" else 0), values, mask=at < n + (HOW == "writes"))
+
+    inputs = lambda: [torch.randn(100)]
+    reference = lambda x: x.clone()
+
+    def kernel(x, HOW):
+        copy[(1,)](y := torch.empty_like(x), torch.tensor([x.data_ptr()]) if HOW == "by address" else x, len(x), HOW)
+        return y
+"""
+
+
+def test_the_interpreter_stops_a_kernel_at_the_line_that_leaves_its_tensors(torch_farm, tmp_path):
+    results = by_define(torch_farm.run(write(tmp_path, STRAYS), interpret=True), "HOW")
+    assert [str(each.status) for each in results.values()] == ["ok"] * 2 + ["memory_error"] * 4, results
+    assert "writes past the end of 'y', at byte 400 of its 400" in results["writes"].message
+    assert "tl.store(" in results["writes"].message
+    assert "reads past the end of 'x'" in results["reads"].message
+    assert "4 bytes before 'y'" in results["before"].message
+
+
+def test_libdevice_is_interpreted(torch_farm, tmp_path):
+    text = """
+        import numpy as np, torch, triton
+        import triton.language as tl
+        from triton.language.extra import libdevice
+
+        DEFINES = {"HOW": ["right", "half", "bessel"]}
+
+        @triton.jit
+        def apply(y, x, HOW: tl.constexpr):
+            v = tl.load(x + tl.arange(0, 64))
+            v = libdevice.j0(v) if HOW == "bessel" else v.to(tl.float16) if HOW == "half" else v
+            v = libdevice.tanh(v) + libdevice.pow(v, 2.0) + libdevice.round(libdevice.sqrt(6.25))
+            tl.store(y + tl.arange(0, 64), tl.where(libdevice.isnan(v), 0, v))
+
+        inputs = lambda: [torch.randn(64)]
+        reference = lambda x: x.tanh() + x * x + 3
+
+        def kernel(x, HOW):
+            apply[(1,)](y := torch.empty_like(x), x, HOW)
+            return y
+    """
+    run = torch_farm.submit(write(tmp_path, text), interpret=True)
+    right, half, bessel = run.wait()
+    assert right.ok, right.message
+    assert "takes no fp16" in half.message
+    assert "libdevice.j0 can't be interpreted" in bessel.message
+    assert "1 passed" in run.report("markdown")
+
+
+def test_a_launch_that_names_the_jit_function_or_a_cuda_tensor_with_no_gpu_is_explained(torch_farm, tmp_path):
+    write(tmp_path, STRAYS)
+    launch = 'args.x = { dtype = "float32", shape = [1] }\nlaunch = [{ source = "k.py", entry = "copy", args = ["x"] }]'
+    assert "Name a function that launches it" in torch_farm.run(write(tmp_path, launch, "k.toml"))[0].message
+    text = "import torch\ninputs = lambda: [torch.ones(1, device='cuda')]\nreference = kernel = torch.neg"
+    assert "Pass --interpret" in torch_farm.run(write(tmp_path, text), on="cpu")[0].message

@@ -64,10 +64,12 @@ def advise_on_problem(mismatch: Mismatch, *, may_use_tf32: bool) -> str:
             f" {mismatch.unwritten.size} still hold the poison that new memory is filled with. Check the kernel's "
             "bounds. To add to an output, begin with zeros() in place of empty()."
         )
-    advice = (
-        [] if is_integer(mismatch.column.tolerance.dtype) else _on_tolerance(mismatch, "RTOL", "ATOL", may_use_tf32)
-    )
-    return "".join(f" {each}" for each in advice)
+    if is_integer(mismatch.column.tolerance.dtype):
+        return (
+            " If rounding may move an integer, give ATOL a list with a value for each output. If indices may tie, "
+            "return the values at them."
+        )
+    return "".join(f" {each}" for each in _on_tolerance(mismatch, "RTOL", "ATOL", may_use_tf32))
 
 
 def _on_tolerance(mismatch: Mismatch, rtol: str, atol: str, may_use_tf32: bool) -> list[str]:

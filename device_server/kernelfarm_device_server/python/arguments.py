@@ -7,7 +7,8 @@ Anything else among the arguments is pickled. Only the runner reads that, and it
 import dataclasses
 import io
 import pickle
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,10 @@ import numpy as np
 from kernelfarm.arrays.namespaces import dtype_name, namespace, to_numpy
 from kernelfarm.model.dtypes import FORMATS, DataType
 from kernelfarm.model.job import Argument, Role
+from kernelfarm.python.calls import items_in
 from kernelfarm.python.frameworks import Framework, View, address_of, put_together, take_apart
+
+GRADIENT = ".grad"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Passed:
     # It is NumPy's, among torch's tensors on the host.
     is_numpy: bool
     requires_grad: bool
+    # The number of the tensor that is its gradient, if it comes with one.
+    gradient: int | None = None
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,11 @@ class Arguments:
     pickled: bytes
     tensors: tuple[Passed, ...]
     buffers: tuple[Argument, ...]
+    # The numbers of the tensors whose gradients are outputs.
+    differentiated: tuple[int, ...] = ()
 
-    def unpack(self, storages: Sequence[Any]) -> tuple[list[Any], dict[str, Any], list[Any]]:
-        """Return the arguments by position and by name, as views of the storages, and those that collect gradients."""
+    def unpack(self, storages: Sequence[Any]) -> tuple[list[Any], dict[str, Any], "Gradients"]:
+        """Return the arguments by position and by name, as views of the storages."""
         made = []
         for each in self.tensors:
             tensor = put_together(
@@ -46,27 +54,71 @@ class Arguments:
             made.append(tensor.requires_grad_() if each.requires_grad else tensor)
         reader = type("Reader", (pickle.Unpickler,), {"persistent_load": staticmethod(made.__getitem__)})
         by_position, by_name = reader(io.BytesIO(self.pickled)).load()
-        return by_position, by_name, [it for it, each in zip(made, self.tensors, strict=True) if each.requires_grad]
+        return by_position, by_name, Gradients(self, made)
 
-    def with_roles(self, roles: Sequence[Role]) -> "Arguments":
+    def with_outputs(self, roles: Sequence[Role], differentiated: Sequence[int]) -> "Arguments":
+        """Mark what the reference changed in the first draw."""
         if len(roles) != len(self.buffers):
             return self
         changed = (dataclasses.replace(each, role=role) for each, role in zip(self.buffers, roles, strict=True))
-        return dataclasses.replace(self, buffers=tuple(changed))
+        numbers = tuple(each for each in differentiated if each < len(self.tensors))
+        return dataclasses.replace(self, buffers=tuple(changed), differentiated=numbers)
+
+
+class Gradients:
+    """Those of one copy of the arguments. backward() adds to them, so each pass must begin with the given ones."""
+
+    def __init__(self, arguments: Arguments, tensors: Sequence[Any]) -> None:
+        self._arguments, self._tensors = arguments, tensors
+        self.given = {
+            number: None if each.gradient is None else tensors[each.gradient]
+            for number, each in enumerate(arguments.tensors)
+            if each.requires_grad or each.gradient is not None
+        }
+        self.restore()
+
+    def restore(self) -> None:
+        for number, gradient in self.given.items():
+            self._tensors[number].grad = gradient
+
+    def made(self) -> dict[int, Any]:
+        """Return those that a call has made. A given one that it has added to is just a changed argument."""
+        now = ((number, self._tensors[number].grad, given) for number, given in self.given.items())
+        return {number: gradient for number, gradient, given in now if gradient is not None and gradient is not given}
+
+    def as_outputs(self, numbers: Sequence[int]) -> list[tuple[str, Any]]:
+        """Return each one with its label. To torch, having no gradient is the same as having one of zeros."""
+        found: list[tuple[str, Any]] = []
+        for number in numbers:
+            tensor, buffer = self._tensors[number], self._arguments.buffers[self._arguments.tensors[number].buffer]
+            label = f"{buffer.name}{GRADIENT}"
+            label = f"{buffer.name} ({number + 1}){GRADIENT}" if label in dict(found) else label
+            found.append((label, tensor.new_zeros(tensor.shape) if tensor.grad is None else tensor.grad.to_dense()))
+        return found
 
 
 def pack(
     by_position: Sequence[Any], by_name: Mapping[str, Any], names: Sequence[str], framework: Framework
 ) -> tuple[Arguments, list[Any]]:
     """Return the arguments, and each buffer's storage on the framework's device. `names` are the parameters'."""
-    labels = {id(item): names[at] if at < len(names) else f"inputs[{at}]" for at, item in enumerate(by_position)}
-    packer = _Packer(stream := io.BytesIO(), framework, labels | {id(item): name for name, item in by_name.items()})
+    named = {names[at] if at < len(names) else f"inputs[{at}]": item for at, item in enumerate(by_position)}
+    labels = {id(item): label for name, each in {**named, **by_name}.items() for label, item in tensors_in(each, name)}
+    packer = _Packer(stream := io.BytesIO(), framework, labels)
     packer.dump((by_position, by_name))
     return Arguments(stream.getvalue(), tuple(packer.tensors), tuple(packer.buffers)), packer.storages
 
 
+def tensors_in(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Yield a value's items with labels, and in place of a torch.nn.Module, its parameters and buffers."""
+    for label, item in items_in(value, name):
+        if isinstance(item, sys.modules["torch"].nn.Module if "torch" in sys.modules else ()):
+            yield from (*item.named_parameters(label), *item.named_buffers(label))
+        else:
+            yield label, item
+
+
 class _Packer(pickle.Pickler):
-    def __init__(self, stream: io.BytesIO, framework: Framework, labels: Mapping[int, str]) -> None:
+    def __init__(self, stream: io.BytesIO, framework: Framework, labels: dict[int, str]) -> None:
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
         self._framework, self._labels = framework, labels
         self.tensors, self.buffers, self.storages = list[Passed](), list[Argument](), list[Any]()
@@ -83,9 +135,14 @@ class _Packer(pickle.Pickler):
                 self._by_address[key] = len(self.buffers)
                 self.buffers.append(self._buffer_for(item, len(storage), view))
                 self.storages.append(self._framework.adopt(storage))
+            buffer, gradient = self._by_address[key], None
+            if getattr(item, "is_leaf", False) and item.grad is not None:
+                dense = item.grad.to_dense()
+                self._labels.setdefault(id(dense), f"{self.buffers[buffer].name}{GRADIENT}")
+                gradient = self.persistent_id(dense)
             self._numbers[id(item)] = len(self.tensors), (item, storage)
             is_numpy = namespace(item) is np and self._framework.xp.__name__ == "torch"
-            self.tensors.append(Passed(self._by_address[key], view, is_numpy, getattr(item, "requires_grad", False)))
+            self.tensors.append(Passed(buffer, view, is_numpy, getattr(item, "requires_grad", False), gradient))
         return self._numbers[id(item)][0]
 
     def _is_movable(self, item: Any) -> bool:

@@ -22,10 +22,12 @@ class Returned:
     size_bytes: int
 
 
-def read_outputs(result: Any, whose: str, status: Status, *, is_trusted: bool = False) -> list[tuple[Returned, Any]]:
+def read_outputs(
+    result: Any, whose: str, status: Status, gradients: Sequence[tuple[str, Any]] = (), *, is_trusted: bool = False
+) -> list[tuple[Returned, Any]]:
     """A subclass of a tensor could put its work off until it is read, which is after it has been timed."""
     found = []
-    for label, item in outputs_in(result):
+    for label, item in (*outputs_in(result), *gradients):
         if not isinstance(item, tensor_types()) or getattr(item.dtype, "kind", "f") in "OSUMm":
             what = f"an array of {item.dtype}" if isinstance(item, tensor_types()) else f"a {type(item).__name__}"
             raise TaskFailedError(status, f"{whose} returned {what} as '{label}', not a tensor or an array of numbers.")

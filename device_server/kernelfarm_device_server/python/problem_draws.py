@@ -16,6 +16,7 @@ from kernelfarm.arrays.namespaces import are_equal, bytes_of, cast_like, dtype_n
 from kernelfarm.arrays.numpy_types import Array, as_double, non_finite_count
 from kernelfarm.arrays.random_values import Profile
 from kernelfarm.arrays.reference import Answer, Answers
+from kernelfarm.model.causes import Code
 from kernelfarm.model.draws import FIRST_DRAW, PLAIN_DRAWS
 from kernelfarm.model.dtypes import FORMATS, SMALL_FLOATS, DataType
 from kernelfarm.model.job import Argument, Role
@@ -26,7 +27,7 @@ from kernelfarm.python.frameworks import Framework, address_of
 from kernelfarm.python.patching import intercepting_torch
 from kernelfarm.python.seeds import seeded_for_draw
 from kernelfarm.python.sources import Sources
-from kernelfarm_device_server.python.arguments import Arguments, pack, typed
+from kernelfarm_device_server.python.arguments import Arguments, pack, tensors_in, typed
 from kernelfarm_device_server.python.outputs import Returned, read_outputs
 from kernelfarm_device_server.python.problem_slots import Placement
 from kernelfarm_device_server.steps import Prepare
@@ -73,6 +74,7 @@ class ProblemDraws:
         self._draws_on_device = framework.is_gpu and framework.xp.__name__ == "torch"
         self._rounds_to_8_bits = False
         self._roles: list[Role] = []
+        self._differentiated: list[int] | None = None
 
     @functools.cached_property
     def first(self) -> ProblemDraw:
@@ -89,9 +91,7 @@ class ProblemDraws:
             first = self._answer(FIRST_DRAW, given)
         changed = {each.name for each in first.outputs[len(first.returned) :]}
         self._roles = [Role.INOUT if each.name in changed else Role.IN for each in given.arguments.buffers]
-        return dataclasses.replace(
-            first, given=dataclasses.replace(given, arguments=given.arguments.with_roles(self._roles))
-        )
+        return dataclasses.replace(first, given=dataclasses.replace(given, arguments=self._marked(given.arguments)))
 
     @functools.cached_property
     def slot_bytes(self) -> int:
@@ -122,6 +122,9 @@ class ProblemDraws:
     def too_varied(self) -> TaskFailedError:
         said = "the sizes of its inputs or outputs differ too much from one draw to the next. Take them from SIZES."
         return TaskFailedError(Status.INVALID, said)
+
+    def answer_again(self, draw: ProblemDraw) -> Answers:
+        return self._answer(draw.number, draw.given).answers
 
     # What a judge asks.
 
@@ -172,7 +175,10 @@ class ProblemDraws:
                 by_position, by_name = self._call_inputs(number, profile)
         with self._sources.blaming(f"pickling what {name}() returned", Status.INVALID):
             arguments, storages = pack(by_position, by_name, calls.positional_names(self._reference), framework)
-        return Given(arguments.with_roles(self._roles), storages, profile)
+        return Given(self._marked(arguments), storages, profile)
+
+    def _marked(self, arguments: Arguments) -> Arguments:
+        return arguments.with_outputs(self._roles, self._differentiated or ())
 
     def _call_inputs(self, number: int, profile: Profile) -> tuple[list[Any], dict[str, Any]]:
         framework = self._framework
@@ -187,11 +193,14 @@ class ProblemDraws:
         copies, roundings = list(map(framework.clone, given.storages)), dict[int, tuple[Any, Any]]()
         watching = intercepting_torch(functools.partial(_note_rounding, roundings)) if self._rounds_to_8_bits else None
         with self._sources.blaming(f"{name}()", Status.INVALID):
-            by_position, by_name, _ = given.arguments.unpack(copies)
+            by_position, by_name, gradients = given.arguments.unpack(copies)
             keywords = calls.keywords_for(self._reference, name, len(by_position), by_name, self._values)
             with watching or contextlib.nullcontext(), np.errstate(all="ignore"):
                 result = self._reference(*by_position, **by_name, **keywords)
-            returned = read_outputs(result, f"{name}()", Status.INVALID, is_trusted=True)
+            if self._differentiated is None:
+                self._differentiated = self._choose_gradients(gradients.made(), result)
+            left = gradients.as_outputs([each for each in self._differentiated if each in gradients.given])
+            returned = read_outputs(result, f"{name}()", Status.INVALID, left, is_trusted=True)
             outputs, answers, before = [_output_for(each) for each, _ in returned], dict[str, Answer](), {}
             for output, (_, tensor) in zip(outputs, returned, strict=True):
                 # It is copied, since the reference may return a workspace that its next call writes again.
@@ -209,6 +218,27 @@ class ProblemDraws:
         return ProblemDraw(
             number, before, answers, given.profile, given=given, returned=described, outputs=outputs, untyped=untyped
         )
+
+    def _choose_gradients(self, made: Mapping[int, Any], result: Any) -> list[int]:
+        """The gradients that the reference leaves are outputs, unless it has chosen among them by returning any."""
+        if not (torch := sys.modules.get("torch")):
+            return []
+        module = vars(self._sources.module(self._problem.reference.files[0].path))
+        held = (pair for name, value in module.items() if name[:2] != "__" for pair in tensors_in(value, name))
+        leaves = ((label, it.grad) for label, it in held if isinstance(it, torch.Tensor) and it.is_leaf)
+        outside = {label: gradient for label, gradient in leaves if gradient is not None}
+        returned = [each for _, each in calls.items_in(result) if isinstance(each, torch.Tensor)]
+        for gradient in (each.to_dense() for each in (*made.values(), *outside.values())):
+            if any(it.shape == gradient.shape and it.to_dense().equal(gradient.to(it)) for it in returned):
+                return []
+        if outside:
+            raise TaskFailedError(
+                Status.INVALID,
+                f"{self._problem.reference.text}() leaves a gradient in '{next(iter(outside))}', which isn't among its "
+                "arguments, so a kernel could skip that work. Have inputs() give it, or return the gradient.",
+                Code.USELESS_CHECK,
+            )
+        return list(made)
 
     def _is_sound(self, draw: ProblemDraw) -> bool:
         """Whether its answers are about as finite as the first draw's."""
@@ -282,5 +312,5 @@ def _widened(given: Given) -> Given | None:
                 strides = tuple(each * ratio for each in view.strides)
                 view = dataclasses.replace(view, dtype=wide.name, strides=strides, offset=view.offset * ratio)
                 tensors[number] = dataclasses.replace(tensors[number], view=view)
-    widened = Arguments(arguments.pickled, tuple(tensors), tuple(buffers))
+    widened = dataclasses.replace(arguments, tensors=tuple(tensors), buffers=tuple(buffers))
     return Given(widened, storages, given.profile) if widened != arguments else None

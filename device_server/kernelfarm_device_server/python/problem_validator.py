@@ -16,7 +16,7 @@ from kernelfarm_device_server.checker.judge import Judge, worst_accuracy
 from kernelfarm_device_server.checker.poison import guard_zone
 from kernelfarm_device_server.checker.saving import save_arrays
 from kernelfarm_device_server.python import staging
-from kernelfarm_device_server.python.arguments import typed
+from kernelfarm_device_server.python.arguments import GRADIENT, typed
 from kernelfarm_device_server.python.outputs import require_alike
 from kernelfarm_device_server.python.problem_draws import Given, ProblemDraw, ProblemDraws
 from kernelfarm_device_server.python.problem_slots import Placement, ProblemSlot
@@ -25,6 +25,7 @@ from kernelfarm_device_server.shared_memory import GUARD_BYTES, SlotMapping
 from kernelfarm_device_server.steps import Check, Fill, Footprint, Prepare, Staging
 
 _IF_CHANGE_IS_MEANT = "If it should, have the reference change it too."
+_IF_GRADIENT = " Gradients that the reference leaves are checked, unless it returns those that matter."
 _IF_SHAPED = (
     " In this check, the floats that inputs() sampled were scaled to differ along each axis. If the kernel isn't for "
     "such values, sample them with a generator of your own."
@@ -100,8 +101,10 @@ class ProblemValidator:
         poison = None if judge.output.is_initialised else FIRST_POISON if step.draw == FIRST_DRAW else LAST_POISON
         expectation, mismatches = judge.judge(got, poison)
         for mismatch in mismatches:
+            self._refuse_unsteady_reference(judge, draw)
             said = messages.describe_mismatch(mismatch, judge.output)
             said += messages.advise_on_problem(mismatch, may_use_tf32=self._job.may_use_tf32)
+            said += _IF_GRADIENT if judge.output.name.endswith(GRADIENT) else ""
             said += _IF_SHAPED if draw.profile != Profile.FLAT and not mismatch.unwritten.size else ""
             raise TaskFailedError(Status.WRONG_ANSWER, said, accuracy=judge.accuracy(got, expectation))
         return judge.accuracy(got, expectation) if step.after == Phase.FIRST_LAUNCH else None
@@ -134,6 +137,16 @@ class ProblemValidator:
                     is_given = self._job.problem and (self._job.problem.rtol or self._job.problem.atol)
                     remedy = "Lower RTOL or ATOL." if is_given else "Have inputs() give values that change it more."
                     raise _useless(f"a kernel that {what} would pass. {remedy}")
+
+    def _refuse_unsteady_reference(self, judge: Judge, draw: ProblemDraw) -> None:
+        again = self._draws.answer_again(draw).get(name := judge.output.name)
+        is_alike = again and again.values.shape == draw.answers[name].values.shape
+        if again and is_alike and not judge.expectation.passes(again.values):
+            raise TaskFailedError(
+                Status.INVALID,
+                f"the reference gives another '{name}' each time that it is called on the same inputs, so no kernel "
+                "could match it. Draw random numbers, such as a dropout's mask, in inputs(), and keep no state.",
+            )
 
     def _save(self, draw: ProblemDraw, got: list[Any]) -> None:
         if self._job.save_to:

@@ -84,17 +84,6 @@ def _as_declared(got: Sequence[Returned], wanted: Sequence[Returned]) -> list[Re
     return [wanted[at] if next(is_sum, False) else own for at, own in enumerate(got)]
 
 
-class _Gradients:
-    """backward() adds to a leaf's gradient, so each pass must begin without one."""
-
-    def __init__(self, leaves: Sequence[Any]) -> None:
-        self._leaves = leaves
-
-    def restore(self) -> None:
-        for leaf in self._leaves:
-            leaf.grad = None
-
-
 class _Binding:
     """Buffers for one form of a problem's arguments. Most problems have the same form in every draw."""
 
@@ -110,9 +99,8 @@ class _Binding:
         # A buffer on the host has a fence in place of most of those, so a snapshot takes the rest from here.
         clone = session.framework.clone
         self.zones = [(clone(image[:GUARD_BYTES]), clone(image[-GUARD_BYTES:])) for image in images]
-        by_position, by_name, leaves = arguments.unpack([each.storage for each in self.buffers])
+        by_position, by_name, self.gradients = arguments.unpack([each.storage for each in self.buffers])
         self.call = bind(by_position, by_name)
-        self.gradients = [_Gradients(leaves)] if leaves else []
 
 
 class ProblemProgram:
@@ -134,7 +122,7 @@ class ProblemProgram:
         changed = [buffer for buffer, argument in pairs if argument.role != Role.IN]
         for buffer in changed:
             buffer.remember()
-        self.restored = [*changed, *self._binding.gradients]
+        self.restored = [*changed, self._binding.gradients] if self._binding.gradients.given else [*changed]
         self._session.poison_next_pass(FIRST_POISON)
 
     def write(self, slot: int, *, inputs_only: bool) -> None:
@@ -144,7 +132,8 @@ class ProblemProgram:
 
     def read(self, slot: int) -> None:
         binding, into = self._binding, self._slot_at(slot)
-        returned = read_outputs(self.launches[0].result, "the kernel", Status.WRONG_ANSWER)
+        gradients = binding.gradients.as_outputs(binding.placement.arguments.differentiated)
+        returned = read_outputs(self.launches[0].result, "the kernel", Status.WRONG_ANSWER, gradients)
         placement = Placement(binding.placement.arguments, [each for each, _ in returned])
         into.describe_arguments(placement)
         into.describe_outputs([each for each, _ in returned])
@@ -174,6 +163,5 @@ class ProblemProgram:
                 found = _Binding(self._session, arguments, source, self._bind)
             self._bindings[1:] = [found]
         self._binding = found
-        for gradients in found.gradients:
-            gradients.restore()
+        found.gradients.restore()
         self.launches[0].call = found.call

@@ -80,7 +80,8 @@ def explain_no_environment(asked: Iterable[tuple[Worker, Wish]]) -> str:
             lacks.setdefault(explain_lack(worker.info.environments, wish), worker.info.name)
     found = "".join(f" The worker '{name}' has {lack}." for lack, name in list(lacks.items())[:_MOST_LISTED])
     remedy = "Install that there, or offer another interpreter with a worker's --python NAME=PATH or KFARM_PYTHON."
-    return f"no Python environment has what this job needs.{found} {remedy}"
+    own = "A module of your own travels only if it is in the folder of the benchmark's file."
+    return f"no Python environment has what this job needs.{found} {remedy} {own}"
 
 
 def _list(devices: Sequence[Device]) -> str:
