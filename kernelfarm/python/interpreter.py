@@ -21,30 +21,32 @@ def complete_interpreter() -> None:
     if "triton" not in sys.modules:
         return
     interpreter: Any = importlib.import_module("triton.runtime.interpreter")
-    interpreter.InterpretedFunction.run = _with_warmup(interpreter.InterpretedFunction.run)
+    interpreter.InterpretedFunction.warmup = lambda function, *_, **__: _Warmed(function)
+    interpreter._patch_lang_tensor = around(interpreter._patch_lang_tensor, _with_index)
     _Bfloat16(interpreter).install()
     Bounds(interpreter).install()
     complete_libdevice(interpreter)
 
 
-def _with_warmup(run: Callable[..., Any]) -> Callable[..., Any]:
-    """warmup() gives None under the interpreter, where a launcher expects a compiled kernel."""
+def _with_index(tensor: Any, patch: Callable[..., None], *scope: Any) -> None:
+    """Older releases make a loop's bound with int() of an array of one element, which NumPy 2.4 refuses."""
+    patch(tensor, *scope)
+    tensor.__index__ = lambda scalar: int(scalar.handle.data.item())
 
-    class Warmed:
-        n_regs, n_spills, metadata = _REGISTERS, 0, types.SimpleNamespace(shared=1)
 
-        def __init__(self, function: Any) -> None:
-            self._function = function
+class _Warmed:
+    """What a launcher expects of warmup(), which is a compiled kernel."""
 
-        def _init_handles(self) -> None:
-            pass
+    n_regs, n_spills, metadata = _REGISTERS, 0, types.SimpleNamespace(shared=1)
 
-        def __getitem__(self, grid: Any) -> Any:
-            return self._function[grid]
+    def __init__(self, function: Any) -> None:
+        self._function = function
 
-    return lambda function, *arguments, warmup, **keywords: (
-        Warmed(function) if warmup else run(function, *arguments, warmup=False, **keywords)
-    )
+    def _init_handles(self) -> None:
+        pass
+
+    def __getitem__(self, grid: Any) -> Any:
+        return self._function[grid]
 
 
 class _Bfloat16:

@@ -48,7 +48,8 @@ class Confinement:
         self._limit_resources(folders)
         if level == NONE:
             return
-        os.environ["HOME"] = folders.home
+        # Without a USER, getpass.getuser() raises, since /etc/passwd can't be read. torch.compile calls it.
+        os.environ |= {"HOME": folders.home, "USER": "sandbox"}
         _drop_privileges()
         if LANDLOCK in level:
             # NVIDIA's driver names its threads by writing there, and won't start if it can't.
