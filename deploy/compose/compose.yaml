@@ -2,7 +2,7 @@
 #
 #   docker compose -f deploy/compose/compose.yaml up -d --build
 #
-# Add --profile nvidia, amd or dri, before `up`, to serve those cards too.
+# Add --profile nvidia, torch, amd or dri, before `up`, to serve those cards too.
 name: kernelfarm
 
 x-confined: &confined
@@ -92,7 +92,7 @@ services:
     build: {<<: *build, target: device-server-cpu}
     hostname: cpu
 
-  nvidia:
+  nvidia: &nvidia
     <<: *device-server
     profiles: [nvidia]
     build: {<<: *build, target: device-server-nvidia}
@@ -101,6 +101,13 @@ services:
       resources:
         reservations:
           devices: [{driver: nvidia, count: all, capabilities: [gpu, compute, utility, graphics]}]
+
+  # In place of nvidia, for Python kernels too.
+  torch:
+    <<: *nvidia
+    profiles: [torch]
+    build: {<<: *build, target: device-server-torch}
+    hostname: torch
 
   # Set RENDER_GID to the number of the host's group that owns /dev/dri/renderD128.
   amd:

@@ -34,7 +34,7 @@ COMMANDS = {
     "report": ("report", "Write a run as HTML, Markdown, JUnit XML, CSV or Google Benchmark JSON."),
     "tune": ("tune", "Search a benchmark's defines for the quickest configuration on each device."),
     "ops": ("catalog", "List the built-in operators, networks and suites, with their sizes."),
-    "devices": ("inspecting", "List the farm's devices."),
+    "devices": ("inspecting", "List the farm's devices, and the Python environments of their servers."),
     "status": (
         "inspecting",
         "Show the workers, what each job is waiting for and its place in line, and the latest runs.",

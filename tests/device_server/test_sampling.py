@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from kernelfarm.model.job import CacheMode
+from kernelfarm.model.result import Timer
 from kernelfarm_device_server import sampling, steps
 from kernelfarm_device_server.backends.interface import Reading
 from kernelfarm_device_server.runner import interference
@@ -75,7 +76,7 @@ def test_drift_is_a_trend_and_not_noise():
 
 
 class ScriptedDevice:
-    batches, timer_cost_s, working = False, 0.0, contextlib.nullcontext
+    batches, timer, timer_cost_s, working = False, Timer.DEVICE, 0.0, contextlib.nullcontext
 
     def __init__(self, device_times):
         self.device_times = device_times

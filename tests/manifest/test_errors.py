@@ -58,7 +58,7 @@ MISTAKES = [
     (EXPECT, '{ function = "ref.py:raises", on = "client" }', "args.y.expect", "ref.py:2: ZeroDivisionError"),
     ("value = 2.0", "value = 1e99", "args.a.value", "doesn't fit in float32"),
     ('"k.c"', '"kk.c"', "launch[0].source", "Did you mean 'k.c'"),
-    ('"k.c"', '"ref.py"', "launch[0].source", "ends in .c"),
+    ('"k.c"', '"short.npy"', "launch[0].source", "ends in .c"),
     ('"k.cl"', '"k.ll"', "launch[0].source", "would both run on cpu"),
     ('entry = "k"', 'entry = "k"\nlibs = "./k.so"', "launch[0].libs", "there is no file 'k.so'"),
     ('entry = "k"', 'entry = "k"\ncompiler = "nvcc"', "launch[0].compiler", "no source here is that"),
