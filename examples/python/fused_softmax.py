@@ -19,7 +19,7 @@ def softmax_rows(y, x, x_stride, rows, n, BLOCK: tl.constexpr):
 
 
 def inputs(rows, n):
-    return [(30 * torch.randn(rows, n + 3))[:, :n]]  # its rows have padding
+    return [(torch.randn(rows, n + 3) + 100 * torch.randn(rows, 1))[:, :n]]  # its rows have padding, and offsets
 
 
 def reference(x):

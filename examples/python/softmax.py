@@ -7,7 +7,8 @@ BYTES = "8 * rows * n"
 
 
 def inputs(rows, n):
-    return [30 * torch.randn(rows, n)]  # large enough that exp() overflows unless the maximum is subtracted
+    # Each row has its own offset, so exp() overflows unless that row's maximum is subtracted.
+    return [torch.randn(rows, n) + 100 * torch.randn(rows, 1)]
 
 
 def reference(x):
