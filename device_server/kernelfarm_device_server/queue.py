@@ -117,6 +117,9 @@ class DeviceQueue:
                     entries[at].failure, self._earlier_failed = failure, False
             elif not retries.may_be_an_earlier_jobs(failure, was_used):
                 report.ended = [failure]
+        if report.check_failure and retries.implicates_kernel(report.check_failure[1]):
+            at, failure = report.check_failure
+            entries[at].failure, self._earlier_failed = failure, False
         if report.is_unclear or report.is_declined or not all(isinstance(each, Measurement) for each in report.ended):
             self._batch_size.note_trouble(is_declined=report.is_declined)
         else:

@@ -187,6 +187,16 @@ def test_a_device_that_gives_wrong_answers(twins, open_path):
     wait_until(lambda: not withdrawn(twins))
 
 
+@pytest.mark.parametrize("besides", ["!usleep(100000)", 'puts("once") >= 0 && !fflush(stdout)'])
+def test_a_wrong_answer_counts_though_its_batch_is_given_up(cluster, open_path, besides):
+    cluster.tracker()
+    cluster.builder()
+    cluster.cpu_server("lone")
+    source = "#include <stdio.h>\n" + with_fault(f'!mkdir("{open_path}/once", 0700) && {besides}')
+    (racy,) = cluster.connect().run(sleeper(source=source), **ONCE)
+    assert (racy.status, "may have a race" in racy.message) == ("wrong_answer", True)
+
+
 def test_a_twin_excuses_neither_a_wrong_kernel_nor_a_race(twins, open_path):
     wrong = twins.run(sleeper(factor=3), **ONCE)
     assert (wrong[0].status, f"on {wrong[0].device.id}: " in twins.get(wrong.run).report("junit")) == (

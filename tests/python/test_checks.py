@@ -34,6 +34,8 @@ def test_a_kernel_that_leaves_part_of_its_output_unwritten_never_passes(run):
             return x.triu()
         def kernel(x, HOW):
             calls.append(1)
+            if HOW == "numpy" and len(calls) == 1:  # NumPy keeps these blocks, and glibc never sees them again
+                [np.full(x.shape, 0, np.float32) for _ in range(20)]
             y = torch.from_numpy(np.empty(x.shape, np.float32)) if HOW == "numpy" else torch.empty_like(x)
             upper = torch.ones_like(x, dtype=torch.bool).triu()
             if HOW == "right" or (HOW == "later" and len(calls) == 1):

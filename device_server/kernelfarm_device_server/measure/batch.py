@@ -42,6 +42,8 @@ class BatchReport:
     is_unclear: bool = False
     # The place of the job that the runner was in when it failed, and how.
     runner_failure: tuple[int, TaskFailedError] | None = None
+    # Likewise for a job that has yet to be measured, but has already left a wrong answer.
+    check_failure: tuple[int, TaskFailedError] | None = None
 
 
 def take_batch(tasks: Iterable[JobTask], most: int) -> list[tuple[JobTask, Slots]]:
@@ -79,28 +81,34 @@ async def batch(run: Execution, slots: Sequence[Slots]) -> BatchReport:
     if ran.failure:
         return BatchReport(is_unclear=True, runner_failure=(ran.failed_job, ran.failure))
     ran.jobs[0].pop(0)
-    if run.take_output():
-        run.distrust_children()  # nothing has been checked
-        return BatchReport(is_declined=is_alone, is_unclear=not is_alone)
-
+    has_printed = bool(run.take_output())
     ended = zip(run.tasks, prepared.jobs, ran.jobs, strict=False)
     found = (_measure(task.job, filled, results, ran.closing[0]) for task, filled, results in ended)
-    measured = list(itertools.takewhile(bool, found))
+    measured: list[Any] = [] if has_printed else list(itertools.takewhile(bool, found))
+    # Jobs that will be measured again are checked too, since a race may have shown itself only this once.
+    checks = [_checking(each.first, each.sampled, *each.last.items()) for each in slots[: len(ran.jobs)]]
     runner, last = await run.runner(), ran.jobs[-1][-1]
     runner.uses += len(ran.jobs) - 1
     if not isinstance(last, steps.Unloaded):  # it stopped at its first launch, and is still loaded
-        unloaded = await run.call(Role.RUNNER, [[steps.Unload()]])
-        last = steps.Unloaded(False, 0.0) if unloaded.failure else unloaded.jobs[0][0]
+        unloaded = await run.call(Role.RUNNER, [[steps.Snapshot(slots[len(checks) - 1].first), steps.Unload()]])
+        last = steps.Unloaded(False, 0.0) if unloaded.failure else unloaded.jobs[0][-1]
+        checks[-1] = () if unloaded.failure else checks[-1][:1]
     runner.sound &= last.is_reusable
-    checks = [_checking(each.first, each.sampled, *each.last.items()) for each in slots[: len(measured)]]
-    checked = await run.call(Role.CHECKER, checks or [[]], [steps.Forget()])
-    passed: list[Any] = measured[: checked.failed_job] if checked.failure else measured
-    for measurement, results in zip(passed, checked.jobs, strict=False):
-        measurement.accuracy, measurement.sketches = results[0], results[-1]
+    checked = await run.call(Role.CHECKER, checks, [steps.Forget()])
+    if has_printed:
+        run.distrust_children()
     if checked.failure and not checked.jobs and not is_alone:  # the checker died, or ran out of the batch's time
         return BatchReport(is_unclear=True)
+    passed = measured[: checked.failed_job] if checked.failure else measured
+    for measurement, results in zip(passed, checked.jobs, strict=False):
+        measurement.accuracy, measurement.sketches = results[0], results[-1]
+    if checked.failure and checked.failed_job < len(measured):
+        return BatchReport([*passed, checked.failure])
     return BatchReport(
-        [*passed, *filter(None, [checked.failure])], not checked.failure and len(measured) < len(ran.jobs)
+        passed,
+        is_declined=is_alone if has_printed else len(measured) < len(ran.jobs),
+        is_unclear=has_printed and not is_alone,
+        check_failure=(checked.failed_job, checked.failure) if checked.failure else None,
     )
 
 

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelfarm.arrays.namespaces import namespace
 from kernelfarm.model.causes import Warned
 from kernelfarm.model.target import Target
 from kernelfarm.python.calls import outputs_in
-from kernelfarm.python.frameworks import Framework, copy, tensor_types
+from kernelfarm.python.frameworks import Framework, copy, take_apart, tensor_types
 from kernelfarm.python.launches import BoundCall
 from kernelfarm_device_server.backends import host_caches, nvml
 from kernelfarm_device_server.backends.call_timer import CallTimer
@@ -123,13 +122,14 @@ class PythonSession(OpenDevice[TensorBuffer, BoundCall]):
     def _poisoning(self, steps: Sequence[BoundCall]) -> Iterator[None]:
         """glibc poisons what it hands out. The blocks that a framework keeps for itself are poisoned beforehand."""
         byte = self._poison.pop()
-        outputs = (item for step in steps for _, item in outputs_in(step.result) if type(item) in tensor_types())
-        sizes = [(namespace(each) is np, each.nbytes) for each in outputs]
+        outputs = (item for step in steps for _, item in outputs_in(step.result) if _is_dense(item))
+        # An output may be a view of something larger, and a tensor may have been allocated by NumPy.
+        sizes = [size for each in outputs for size in {each.nbytes, len(take_apart(each)[0])}]
         for step in steps:
             step.result = None
         blocks = [
             np.empty(size, np.uint8) if is_numpy else self.framework.empty(size)
-            for is_numpy, size in sizes
+            for size, is_numpy in itertools.product(sizes, (False, True))
             if size <= _SMALL_BYTES or (self.framework.is_gpu and not is_numpy)
             for _ in range(_SMALL_BLOCKS if size <= _SMALL_BYTES else _LARGE_BLOCKS)
         ]
@@ -165,6 +165,10 @@ def _run(steps: Sequence[BoundCall], passes: int) -> None:
         for step in steps:
             step.result = None
             step.result = step.call()
+
+
+def _is_dense(item: Any) -> bool:
+    return type(item) in tensor_types() and "sparse" not in str(getattr(item, "layout", ""))
 
 
 def _fill(storage: Any, byte: int) -> None:
