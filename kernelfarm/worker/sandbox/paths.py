@@ -66,7 +66,7 @@ def _importable() -> Iterator[str]:
     for folder in (Path(path) for path in sys.path if path.startswith("/")):
         if folder.name.endswith("-packages") or not folder.is_dir() or folder.is_relative_to(sys.base_prefix):
             yield str(folder)
-            if folder.name.endswith("-packages") and folder.is_dir():  # uv can install packages as links to its cache
+            if folder.name.endswith("-packages") and folder.is_dir():  # a package may be a link to elsewhere
                 yield from (each.path for each in os.scandir(folder) if each.is_symlink())
         else:
             modules = (each for each in folder.iterdir() if each.suffix in (".py", ".so", ".libs", ".dist-info"))
