@@ -7,6 +7,7 @@ from kernelfarm.model.languages import PYTHON_BACKENDS
 from kernelfarm.worker.child_pool import ChildPool, Reuse
 from kernelfarm.worker.children import ForkServer
 from kernelfarm.worker.context import WorkerContext
+from kernelfarm.worker.supervisor import Supervised
 
 RUNNER, CHECKER = "kernelfarm_device_server.runner.host", "kernelfarm_device_server.checker.host"
 IN_ENVIRONMENT = "kernelfarm_device_server.python.hosts"
@@ -19,7 +20,13 @@ class ChildPools:
         self._context, self._device, self._shared, self._is_exclusive = context, device, shared, is_exclusive
         self._has_devices = has_devices = device.backend != "cpu"
         self.runners = ChildPool(
-            context.forks, f"{RUNNER}:Runner", device, shared=[shared], has_devices=has_devices, keeps_cache=has_devices
+            context.forks,
+            f"{RUNNER}:Runner",
+            device,
+            None,
+            shared=[shared],
+            has_devices=has_devices,
+            keeps_cache=has_devices,
         )
         self._checkers = ChildPool(context.forks, f"{CHECKER}:Checker", shared=[shared])
         self._in_environments: dict[tuple[ForkServer, str, tuple[object, ...]], ChildPool] = {}
@@ -35,16 +42,37 @@ class ChildPools:
         # An idle child of another pool has the memory mapped, and may have run another user's code.
         if program.is_python:
             await runners.retire()
-            runners = self._in_environment(job, "PythonRunner", self._has_devices, program.launches[0].arrays)
+            runners = self._in_environment(job, "PythonRunner", self._has_devices, program.launches[0].arrays, None)
         if checks_in_environment(job):
             await checkers.retire()
             checkers = self._in_environment(job, "PythonChecker", on_gpu := self.checks_on_gpu(job), on_gpu)
         return runners, checkers
 
-    def _in_environment(self, job: Job, host: str, has_devices: bool, *arguments: object) -> ChildPool:
-        wish, environments, interprets = Wish.of(job, job.programs[0]), self._context.environments, job.policy.interpret
+    def under(self, tool: Supervised, job: Job) -> ChildPool:
+        """Return a pool of runners that the tool starts. None is kept."""
+        program, instrument = job.programs[0], job.policy.instrument
+        forks, hosted, arguments = self._context.forks, f"{RUNNER}:Runner", list[object]([instrument])
+        if program.is_python:
+            forks, hosted = self._forks_for(job), f"{IN_ENVIRONMENT}:PythonRunner"
+            arguments = [program.launches[0].arrays, instrument, False]
+        return ChildPool(
+            forks,
+            hosted,
+            *(self._device, *arguments),
+            shared=[self._shared],
+            has_devices=self._has_devices,
+            keeps_cache=True,
+            reuse=Reuse.NONE,
+            program=tool,
+        )
+
+    def _forks_for(self, job: Job) -> ForkServer:
+        wish = Wish.of(job, job.programs[0])
         assert wish
-        forks = environments.forks_for(wish, [IN_ENVIRONMENT], interprets=interprets)
+        return self._context.environments.forks_for(wish, [IN_ENVIRONMENT], interprets=job.policy.interpret)
+
+    def _in_environment(self, job: Job, host: str, has_devices: bool, *arguments: object) -> ChildPool:
+        forks, environments, interprets = self._forks_for(job), self._context.environments, job.policy.interpret
         for key in [key for key in self._in_environments if key[0] not in environments.fork_servers]:
             self._in_environments.pop(key).close()
         if (key := (forks, host, arguments)) not in self._in_environments:

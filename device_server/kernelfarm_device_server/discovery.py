@@ -12,6 +12,7 @@ from kernelfarm.worker.context import WorkerContext
 from kernelfarm.worker.host import core_units, format_cpus, host_id
 from kernelfarm_device_server.backends import REMEDIES
 from kernelfarm_device_server.backends.identity import physical_id
+from kernelfarm_device_server.tools.installed import with_tools
 from kernelfarm_device_server.visibility import Gpus, keep_own, witnesses
 
 DRIVER_HOSTS = "kernelfarm_device_server.driver_hosts"
@@ -58,7 +59,7 @@ async def discover(context: WorkerContext, backend: str, labels: dict[str, str])
 
 def _complete(context: WorkerContext, offer: Offer, labels: dict[str, str]) -> Offer:
     physical = physical_id(offer.units) or f"cpu-{host_id()}-{format_cpus(context.cpus)}"
-    device = dataclasses.replace(offer.device, physical=physical, labels=labels)
+    device = dataclasses.replace(with_tools(offer.device), physical=physical, labels=labels)
     return dataclasses.replace(offer, device=device, units=offer.units or core_units(context.cpus))
 
 

@@ -18,12 +18,13 @@ from kernelfarm.worker.child_pool import ChildPool
 from kernelfarm.worker.children import Child, ChildError
 from kernelfarm.worker.context import WorkerContext
 from kernelfarm.worker.link import SetPhase
+from kernelfarm.worker.supervisor import Supervised
 from kernelfarm_device_server import faults, progress, retries
 from kernelfarm_device_server.child_pools import ChildPools, checks_in_environment
 from kernelfarm_device_server.progress import Position, Role
 from kernelfarm_device_server.shared_memory import SharedMemory
 from kernelfarm_device_server.slots import load_step, python_code
-from kernelfarm_device_server.steps import Check, FindLine, LaunchFirst, Reply, Staging, Step, Watch
+from kernelfarm_device_server.steps import Check, FindLine, Footprint, LaunchFirst, Reply, Staging, Step, Watch
 
 # How often the phase that users see is read from a long call's progress marker.
 _LOOK_EVERY_S = 0.25
@@ -98,13 +99,13 @@ class Execution:
         self.limit_s, self.spent_s = job.policy.timeout_s, 0.0
         # What was spent up to the first check. The last checks will need about as much.
         self.reserve_s = 0.0
-        # Set while a comparison takes replicates, whatever steps those are made of.
+        # Set while a comparison takes replicates or a job is profiled, whatever steps that is made of.
         self.phase: Phase | None = None
         # Whether the other side of a comparison launches from host code.
         self.is_against_host_code = False
         self.is_python, self.checks_on_gpu = job.programs[0].is_python, executor.pools.checks_on_gpu(job)
         # For a problem, once its first draw has been made.
-        self.slot_bytes = 0
+        self.footprint: Footprint | None = None
         self.staging: Staging | None = None
         self._checks_in_environment = checks_in_environment(job)
         # Set while calls count against the build's limit, and not the job's.
@@ -132,6 +133,31 @@ class Execution:
             runner.sound &= not for_good
             await self._runners.give_back(runner)
 
+    @contextlib.asynccontextmanager
+    async def under(self, tool: Supervised) -> AsyncIterator[Child]:
+        """Within this, the runner is a new one that the tool starts. No other has the device open."""
+        await self.release_runner(for_good=True)
+        usual, self._runners = self._runners, self._executor.pools.under(tool, self.tasks[0].job)
+        try:
+            self._executor.memory.write(0, progress.NO_FAULT)
+            yield await self.runner()
+        finally:
+            await self.release_runner(for_good=True)
+            self._runners = usual
+
+    async def let_tool_finish(self) -> bool:
+        """End the runner, so that its tool writes its report. Return whether that was done within the job's time."""
+        runner, start = await self.runner(), time.monotonic()
+        try:
+            async with asyncio.timeout(self.limit_s - self.spent_s):
+                await runner.finish()
+        except TimeoutError:
+            runner.stop()
+            return False
+        finally:
+            self.spent_s += time.monotonic() - start
+        return True
+
     def distrust_children(self) -> None:
         """Neither is used again."""
         for child in filter(None, (self._runner, self.checker)):
@@ -151,8 +177,11 @@ class Execution:
     def binaries(self, task: JobTask) -> dict[str, bytes]:
         digests = {*(entry.binary for entry in task.entries), *(each.digest for each in task.job.loaded_files())}
         for digest in digests - self._binaries.keys():
-            self._binaries[digest] = self._executor.context.blobs.path(digest).read_bytes()
+            self._binaries[digest] = self.read_blob(digest)
         return {digest: self._binaries[digest] for digest in digests}
+
+    def read_blob(self, digest: str) -> bytes:
+        return self._executor.context.blobs.path(digest).read_bytes()
 
     def watch(self, others: Sequence["Execution"] = ()) -> Watch:
         """`others` are the job's other executions, whose runners have the device open too."""
@@ -180,7 +209,7 @@ class Execution:
         step = load_step(task, self.binaries(task), is_against_host_code=self.is_against_host_code)
         if self.is_python:
             with self.compiling():
-                await self.run(dataclasses.replace(step, python=python_code(task.job, self.slot_bytes, self.staging)))
+                await self.run(dataclasses.replace(step, python=python_code(task.job, self.footprint, self.staging)))
             self.take_output()
             return ()
         was_used, is_checker_sound = bool((await self.runner()).uses), self.checker.sound

@@ -27,6 +27,7 @@ _WORDS = {
     Phase.REPLICATE: "a replicate",
     Phase.CHECKING: "checking",
     Phase.UNLOADING: "unloading the kernel",
+    Phase.PROFILING: "profiling",
 }
 _AFTER = {
     Phase.SAMPLING: " The first launch was right; this is after repeating it.",

@@ -64,7 +64,7 @@ class Health:
         device, context = self.offer.device, self._context
         undying = filter(None, (forks.find_problem() for forks in context.fork_servers))
         problem = context.folder.find_problem(restoring=restoring) or next(undying, None)
-        await self._free_card()
+        await self.free_card()
         try:
             if not problem:
                 await ask(context, device.backend, "try_out", device)
@@ -76,11 +76,11 @@ class Health:
     async def _time_canary(self) -> float | None:
         with contextlib.suppress(TaskFailedError, DriverError, OSError):  # examine() is what finds such faults
             async with self._context.locks.hold(self.offer.units, exclusive=True):
-                await self._free_card()
+                await self.free_card()
                 return float(await ask(self._context, self.offer.device.backend, "time_canary", self.offer.device))
         return None
 
-    async def _free_card(self) -> None:
+    async def free_card(self) -> None:
         """Whatever the survey found, since a card can be limited to one process while it is being served."""
         if self.retire_runners and self.offer.device.kind == DeviceKind.GPU:
             await self.retire_runners()

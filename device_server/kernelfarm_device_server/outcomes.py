@@ -23,6 +23,8 @@ def outcome_of(job: Job, device: Device, found: Measurement | TaskFailedError, l
             baseline_timing=found.baseline_timing,
             host_files=found.host_files,
             sketches=found.sketches,
+            profile=found.profile,
+            energy=found.energy,
             baseline_host_files=found.baseline_host_files,
         )
     is_wrong, message = found.status == Status.WRONG_ANSWER, found.told

@@ -8,22 +8,23 @@ import itertools
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from kernelfarm.model.causes import ComparedSide
 from kernelfarm.model.device import DeviceKind
-from kernelfarm.model.job import Job
+from kernelfarm.model.job import Instrument, Job
 from kernelfarm.model.result import Lease, Status, TaskFailedError
 from kernelfarm.model.tasks import JobTask, Outcome
-from kernelfarm.worker.context import WorkerContext
+from kernelfarm.worker.context import WAITING_FOR_HARDWARE, WorkerContext
 from kernelfarm.worker.host import host_memory_bytes
 from kernelfarm.worker.link import QUEUED, SetPhase
 from kernelfarm_device_server import outcomes, retries
+from kernelfarm_device_server.attachments import Attachments
 from kernelfarm_device_server.executor import Executor
 from kernelfarm_device_server.health import Health
 from kernelfarm_device_server.measure import Measurement
 from kernelfarm_device_server.measure.batch import batch, take_batch
 from kernelfarm_device_server.measure.compare import compare
+from kernelfarm_device_server.measure.sanitize import sanitize
 from kernelfarm_device_server.measure.single import single
 from kernelfarm_device_server.slots import Slots
 
@@ -111,15 +112,12 @@ class DeviceQueue:
             was_used = bool((await run.runner()).uses)
             report = await batch(run, slots)
         if report.runner_failure:
-            at, failure = report.runner_failure
-            if len(entries) > 1:
-                if retries.implicates_kernel(failure):
-                    entries[at].failure, self._earlier_failed = failure, False
-            elif not retries.may_be_an_earlier_jobs(failure, was_used):
+            _, failure = report.runner_failure
+            if len(entries) == 1 and not retries.may_be_an_earlier_jobs(failure, was_used):
                 report.ended = [failure]
-        if report.check_failure and retries.implicates_kernel(report.check_failure[1]):
-            at, failure = report.check_failure
-            entries[at].failure, self._earlier_failed = failure, False
+        for at, failure in filter(None, (report.runner_failure if len(entries) > 1 else None, report.check_failure)):
+            if retries.implicates_kernel(failure):
+                entries[at].failure, self._earlier_failed = failure, False
         if report.is_unclear or report.is_declined or not all(isinstance(each, Measurement) for each in report.ended):
             self._batch_size.note_trouble(is_declined=report.is_declined)
         else:
@@ -131,39 +129,38 @@ class DeviceQueue:
 
     async def _run_alone(self, task: JobTask, set_phase: SetPhase) -> Outcome:
         with contextlib.ExitStack() as held:
-            saved: list[Path] = []
+            attachments = Attachments(held)
             async with self._holding([task], set_phase):
                 start, outcome = time.time(), Outcome()
                 if task.is_witness or not self._health.problem:
                     found: Measurement | TaskFailedError
                     try:
-                        measuring = (
-                            self._compare(task, set_phase)
-                            if task.job.pairing
-                            else self._single(task, set_phase, held, saved)
-                        )
-                        found = await measuring
+                        if task.job.pairing:
+                            found = await self._compare(task, set_phase)
+                        else:
+                            found = await self._single(task, set_phase, attachments)
                     except TaskFailedError as failure:
                         found = failure
                     outcome = outcomes.outcome_of(task.job, self._device, found, Lease(start, time.time()))
                 outcome = await self._vetted(task, outcome, set_phase)
-            if saved and outcome.status in _SAVED:
+            if attachments.arrays and outcome.status in _SAVED:
                 set_phase("sending its arrays")
-                outcome = dataclasses.replace(outcome, arrays=(await self._context.blobs.publish(saved))[0])
-        return outcome
+                outcome = dataclasses.replace(
+                    outcome, arrays=(await self._context.blobs.publish([attachments.arrays]))[0]
+                )
+            return dataclasses.replace(outcome, artifacts=await attachments.publish(self._context.blobs))
 
-    async def _single(
-        self, task: JobTask, set_phase: SetPhase, held: contextlib.ExitStack, saved: list[Path]
-    ) -> Measurement:
-        """Any file of saved arrays is added to `saved`, whether or not the job passes, and lasts as long as `held`."""
+    async def _single(self, task: JobTask, set_phase: SetPhase, attachments: Attachments) -> Measurement:
+        """Saved arrays and tools' reports are attached whether or not the job passes."""
+        measure = sanitize if task.job.policy.instrument == Instrument.SANITIZER else single
         async with self._executor.execute([task], set_phase) as run:
             save_to = run.checker.folders.home / f"{task.fence}.npz" if task.job.policy.save else None
             try:
-                return await single(run, save_to)
+                return await measure(run, save_to, attachments)
             finally:
                 if save_to and save_to.exists():
-                    held.callback(save_to.unlink, missing_ok=True)
-                    saved.append(run.checker.folders.take(save_to, held))
+                    attachments.held.callback(save_to.unlink, missing_ok=True)
+                    attachments.arrays = run.checker.folders.take(save_to, attachments.held)
 
     async def _compare(self, task: JobTask, set_phase: SetPhase) -> Measurement:
         executors, entries = (self._baseline_executor, self._executor), (task.baseline_entries, task.entries)
@@ -179,11 +176,13 @@ class DeviceQueue:
     async def _holding(self, tasks: Sequence[JobTask], set_phase: SetPhase) -> AsyncIterator[None]:
         digests = [entry.binary for task in tasks for entry in (*task.entries, *task.baseline_entries)]
         digests += [file.digest for task in tasks for file in (*task.job.array_files(), *task.job.loaded_files())]
-        waiting = "waiting for a build, or another farm's job, on the same hardware"
+        digests += [file.digest for task in tasks if task.job.policy.instrument for file in task.job.source_files()]
         set_phase("fetching its files")
         async with (
             self._context.blobs.holding(digests),
-            self._context.locks.hold(self._health.offer.units, exclusive=True, on_wait=lambda: set_phase(waiting)),
+            self._context.locks.hold(
+                self._health.offer.units, exclusive=True, on_wait=lambda: set_phase(WAITING_FOR_HARDWARE)
+            ),
         ):
             try:
                 yield

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from kernelfarm.worker.link import SetPhase
 from kernelfarm.worker.settings import WorkerSettings
 from kernelfarm_device_server import backends
 from kernelfarm_device_server.child_pools import CHECKER, RUNNER
+from kernelfarm_device_server.commands.execution import CommandExecution
 from kernelfarm_device_server.discovery import DRIVER_HOSTS, Discovery
 from kernelfarm_device_server.driver_builds import DriverBuilds
 from kernelfarm_device_server.health import Health
@@ -86,7 +88,8 @@ async def _serve(
             log.info("not serving %s: %s", name, problem)
         for offer in info.offers:
             log.info("%s is %s", offer.device.id, offer.device.name)
-        queues = {health.offer.device.id: DeviceQueue(context, health) for health in healths}
+        by_id = {health.offer.device.id: health for health in healths}
+        queues = {device: DeviceQueue(context, health) for device, health in by_id.items()}
         slots = asyncio.Semaphore(len(settings.cpus))
         builders = {health: DriverBuilds(context, health.offer, slots) for health in healths}
 
@@ -108,6 +111,10 @@ async def _serve(
 
         async def run(task: JobTask, set_phase: SetPhase) -> Outcome:
             try:
+                if task.job.command:
+                    own = [by_id[each] for each in (task.device, *task.more_devices)]
+                    relay = functools.partial(link.relay, task.fence)
+                    return await CommandExecution(context, task, own, set_phase, relay).run()
                 return await queues[task.device].run(task, set_phase)
             except OSError:
                 withdraw_if_unwritable()
@@ -123,8 +130,7 @@ async def _serve(
         for health in healths:
             health.on_change = lambda: link.update(describe())
         context.environments.on_change = lambda: link.update(describe())
-        paces = {health.offer.device.id: health.pace for health in healths}
-        link.on_twins = lambda device, quickest_s: paces[device].hear_of_twins(quickest_s)
+        link.on_twins = lambda device, quickest_s: by_id[device].pace.hear_of_twins(quickest_s)
         watching = [asyncio.create_task(watch()) for each in healths for watch in (each.watch, each.pace.watch)]
         watching.append(asyncio.create_task(context.environments.watch()))
         try:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kernelfarm.memory_file import memory_file
 from kernelfarm.model.dtypes import round_up
-from kernelfarm.model.job import Argument
+from kernelfarm.model.job import Argument, Role
 
 # On each side of a buffer. It holds the overrun of a largest block of 1024 float4s, and is a
 # multiple of every device's alignment for sub-buffers.
@@ -38,6 +38,11 @@ class Layout:
             end = start + buffer.size_bytes + 2 * GUARD_BYTES
             self.images[buffer.name] = slice(start, end)
         self.size_bytes = round_up(end or 1, mmap.PAGESIZE)
+
+
+def traffic_of(arguments: Iterable[Argument]) -> int:
+    """Return the bytes that a pass moves if it reads each input once, and writes each output once."""
+    return sum(each.size_bytes * (1 if each.role in (Role.IN, Role.OUT) else 2) for each in arguments if each.is_buffer)
 
 
 class SharedMemory:

@@ -114,7 +114,8 @@ def load_step(
     return Load(bare, initialised, program.launches, task.entries, binaries, job.policy.cache, bounds, whole_calls)
 
 
-def python_code(job: Job, slot_bytes: int, staging: Staging | None) -> PythonCode:
+def python_code(job: Job, footprint: Footprint | None, staging: Staging | None) -> PythonCode:
+    slot_bytes = footprint.slot_bytes if footprint else 0
     return PythonCode(job.programs[0].sources, job.sizes, job.defines, slot_bytes, staging)
 
 

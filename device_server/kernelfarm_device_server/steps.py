@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from kernelfarm.model.causes import Phase, Warned
 from kernelfarm.model.job import Argument, CacheMode, DefineValue, File, Launch, Problem, Recipe, Source
+from kernelfarm.model.profile import Profile
 from kernelfarm.model.result import Accuracy, Sketch, StopReason, Timer
 from kernelfarm.model.tasks import Entry, Padding
 from kernelfarm.worker.hosting import Failure
@@ -58,6 +59,7 @@ class Footprint:
 
     slot_bytes: int
     last_draws: tuple[int, ...]
+    traffic_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,22 @@ class PythonCode:
     # Above 0 if a problem's functions make the arguments. Each slot then describes its own.
     slot_bytes: int = 0
     staging: Staging | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Power:
+    """`problem` says why there is no reading, and what would allow one."""
+
+    watts: float | None = None
+    meter: str = ""
+    problem: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Investigation:
+    profile: Profile
+    # For a person: the counters, and the hot loops' instructions.
+    report: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,6 +217,33 @@ class Observe(Step):
 
     name, returns = "observe", Observations
     own_s: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class MeasurePower(Step):
+    """Run passes back to back, and read the device's meter."""
+
+    name, returns, phase = "measure_power", Power, Phase.PROFILING
+    pass_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Investigate(Step):
+    """On a CPU-class device: run passes under counters and a sampler, and say what bounds them."""
+
+    name, returns, phase = "investigate", Investigation, Phase.PROFILING
+    pass_s: float
+    traffic_bytes: float
+    buffer_bytes: int
+    cache: CacheMode
+    is_traffic_guessed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RunProfiled(Step):
+    """Run the one pass that the profiler around this runner is to count."""
+
+    name, phase = "run_profiled", Phase.PROFILING
 
 
 @dataclass(frozen=True, slots=True)

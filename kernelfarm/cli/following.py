@@ -82,6 +82,10 @@ def report(shown: "Run", view: View, exit_status: int | None = None) -> NoReturn
         from kernelfarm.cli.verdicts import print_comparisons
 
         print_comparisons(shown, view.fail_on)
+    elif shown.context.kind == "profile":
+        from kernelfarm.cli.explanations import print_profiles
+
+        print_profiles(shown, view.layers)
     else:
         from kernelfarm.cli.results import print_run
 

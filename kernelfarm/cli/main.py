@@ -23,6 +23,8 @@ SERVICES = ("tracker", "builder", "device-server")
 COMMANDS = {
     "run": ("running", "Build, check and time benchmarks."),
     "build": ("running", "Compile and verify benchmarks, and run nothing."),
+    "profile": ("profile", "Check and time a benchmark, and say why it takes as long as it does."),
+    "exec": ("execute", "Run a command on a leased device, in a copy of this folder."),
     "show": ("running", "Show the results of an earlier run."),
     "rerun": ("running", "Measure an earlier run's jobs again, with their sources as they were then."),
     "cancel": ("running", "Cancel a run's unfinished jobs."),
@@ -112,8 +114,8 @@ def _add(app: typer.Typer, name: str, module: str | None) -> None:
     command: Any = getattr(importlib.import_module(f"kernelfarm.cli.{module}"), name)
     if isinstance(command, typer.Typer):
         app.add_typer(command, name=name)
-    else:
-        app.command(name)(command)
+    else:  # what follows the first word of `kfarm exec`'s command is that command's own
+        app.command(name, context_settings={"allow_interspersed_args": name != "exec"})(command)
 
 
 def _first_argument() -> str:

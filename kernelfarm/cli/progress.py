@@ -4,7 +4,7 @@ import sys
 import threading
 
 from kernelfarm.client.run import Run
-from kernelfarm.model.overview import Pending
+from kernelfarm.model.overview import Pending, Stage
 
 # Drawing uses the cores that a private farm is timing on, so it is done seldom.
 DRAWS_PER_S = 4
@@ -18,6 +18,11 @@ def follow(run: Run) -> None:
         _follow_with_bar(run)
     else:
         _follow_quietly(run)
+
+
+def follow_command(run: Run) -> None:
+    """A command's own output has the terminal, so only a wait is told of."""
+    _follow_quietly(run, tells_of_running=False)
 
 
 def _waiting(job: Pending) -> str:
@@ -46,13 +51,14 @@ def _follow_with_bar(run: Run) -> None:
         run.wait()
 
 
-def _follow_quietly(run: Run) -> None:
+def _follow_quietly(run: Run, *, tells_of_running: bool = True) -> None:
     over = threading.Event()
 
     def explain_stalls() -> None:
         finished, said = run.finished, ""
         while not over.wait(QUIET_S):
-            if finished == run.finished and (pending := run.pending):
+            pending = [each for each in run.pending if tells_of_running or each.stage != Stage.RUNNING]
+            if finished == run.finished and pending:
                 line = (
                     f"kfarm: run {run.id}, {finished} of {run.total} done; {pending[0].title}: {_waiting(pending[0])}"
                 )

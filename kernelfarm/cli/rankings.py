@@ -8,10 +8,10 @@ from rich.table import Table
 
 from kernelfarm.cli import terminal
 from kernelfarm.cli.terminal import text
-from kernelfarm.client.tuning.result import Tuning, by_speed
+from kernelfarm.client.tuning.result import Tuning, by_cost, cost_of
 from kernelfarm.model.job import Model, describe_place, describe_point, macro_text
 from kernelfarm.model.sequential_test import Verdict
-from kernelfarm.model.wording import change, count, duration, three_digits
+from kernelfarm.model.wording import change, count, duration, joules, three_digits
 
 _STOPS = {"exhausted": "all that are allowed", "trials": "the limit", "budget": "until the budget ended"}
 
@@ -45,8 +45,8 @@ def print_tunings(tunings: Sequence[Tuning], top: int) -> None:
 def progress_table(tunings: Sequence[Tuning]) -> Table:
     rows = Table.grid(padding=(0, 2))
     for tuning in tunings:
-        leaders = by_speed(tuning.trials.copy())
-        best = [f"best {duration(each.timing.median_s)}" for each in leaders[:1] if each.timing]
+        leaders = by_cost(tuning.trials.copy())
+        best = [f"best {(joules if each.energy else duration)(cost_of(each))}" for each in leaders[:1]]
         rows.add_row(text(_heading(tuning)), count(len(tuning.trials), "trial"), *best)
     return rows
 
@@ -60,12 +60,14 @@ def _ranking(tuning: Tuning, top: int) -> Table:
     assert tuning.best
     work = {"GFLOP/s": tuning.best.flops, "GB/s": tuning.best.bytes}
     figures = ("median", "95% interval", *(unit for unit, amount in work.items() if amount))
+    figures += ("energy",) if tuning.best.energy else ()
     table = terminal.table(*tuning.searched, *figures, numeric=[*tuning.searched, *figures])
-    for trial in [tuning.best, *(each for each in by_speed(tuning.trials) if each is not tuning.best)][:top]:
+    for trial in [tuning.best, *(each for each in by_cost(tuning.trials) if each is not tuning.best)][:top]:
         assert trial.timing
         values = (text(trial.defines.get(name, "-")) for name in tuning.searched)
         rates = (three_digits(rate) for rate in (trial.gflop_per_s, trial.gb_per_s) if rate)
-        table.add_row(*values, duration(trial.timing.median_s), duration(*trial.timing.ci_s), *rates)
+        energy = [joules(trial.energy.joules)] if trial.energy else []
+        table.add_row(*values, duration(trial.timing.median_s), duration(*trial.timing.ci_s), *rates, *energy)
     return table
 
 
@@ -80,6 +82,12 @@ def _tally(tuning: Tuning) -> str:
 
 def _confirmation(tuning: Tuning) -> str:
     compared = tuning.comparison
+    if tuning.runner_up and (ratios := sorted(tuning.energy_ratios)):
+        rival, ending = (
+            describe_point(tuning.configuration(tuning.runner_up)),
+            "confirmed" if tuning.confirmed else "too close to call",
+        )
+        return f"Measured in turn with {rival}, its energy is {change(ratios[0])} to {change(ratios[-1])}: {ending}."
     if not (tuning.runner_up and compared and compared.ratio):
         return "It has not been compared with a runner-up."
     # B is the configuration that the search ranked first. If B proved slower, the best is A, so invert the ratio.

@@ -1,6 +1,5 @@
 """A run's results as tables: one for each device, with the messages and warnings below."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -11,8 +10,9 @@ from rich.text import Text
 from kernelfarm.cli import terminal
 from kernelfarm.cli.terminal import text
 from kernelfarm.client.run import Run
-from kernelfarm.model.result import LaunchTiming, Resources, Result, Status, result_place
-from kernelfarm.model.wording import duration, three_digits
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import LaunchTiming, Result, Status, result_place
+from kernelfarm.model.wording import describe_occupancy, duration, joules, three_digits
 from kernelfarm.reports.notes import all_notes, grouped, notes_of
 from kernelfarm.reports.rows import Row, RowOutcome, rows_of
 
@@ -25,7 +25,7 @@ def print_run(run: Run, built_only: bool = False, layers: bool = False) -> None:
     console, results = terminal.console(), run.results
     rows = {row.result.job: row for row in rows_of(results, paired=False)}
     titles, groups = {job: row.title for job, row in rows.items()}, by_place(results)
-    built_only |= any(result.ok and not (result.timing or result.lease) for result in results)
+    built_only |= any(result.is_only_built for result in results)
     for place, members in groups.items():
         if place:
             console.print(text(place, "bold"))
@@ -58,6 +58,7 @@ def _verdict(result: Result, when_ok: Text) -> Text:
 def _timing_table(results: Sequence[Result], rows: dict[str, Row], layers: bool) -> Table:
     rooflines = any(result.roofline for result in results)
     figures = ("median", "95% interval", "GFLOP/s", "GB/s", *(["roofline"] if rooflines else []))
+    figures += ("energy",) if (energies := any(result.energy for result in results)) else ()
     table = terminal.table("benchmark", *figures, "check", numeric=figures)
     table.columns[-1].no_wrap = True
     for result in results:
@@ -65,6 +66,7 @@ def _timing_table(results: Sequence[Result], rows: dict[str, Row], layers: bool)
         times = row.median or "-", row.median_interval or "-"
         rates = ["-" if rate is None else three_digits(rate) for rate in (result.gflop_per_s, result.gb_per_s)]
         rates += [f"{result.roofline.share:.0%}" if result.roofline else "-"] if rooflines else []
+        rates += [joules(result.energy.joules) if result.energy else "-"] if energies else []
         passed = text("passed", "green") if result.checked else text("unchecked", "yellow")
         table.add_row(text(row.title), *times, *rates, _verdict(result, passed))
         _add_launches(table, timing.launches if timing else (), layers)
@@ -108,14 +110,17 @@ def _is_worth_a_matrix(results: Sequence[Result], devices: int, titles: dict[str
 
 def _build_table(results: Sequence[Result], titles: dict[str, str]) -> Table:
     figures = ("shared bytes", "registers", "spilled bytes")
-    table = terminal.table("benchmark", "build", *figures, "files", numeric=figures)
+    occupancy = ["occupancy"] if any(it.build and it.build.resources.occupancy is not None for it in results) else []
+    table = terminal.table("benchmark", "build", *figures, *occupancy, "files", numeric=figures)
     for result in results:
         build = result.build
-        used = dataclasses.astuple(build.resources if build else Resources())
+        used = build.resources if build else Resources()
+        amounts = used.shared_bytes, used.registers, used.spilled_bytes
         table.add_row(
             text(titles[result.job]),
             _verdict(result, text("cached" if build and build.cached else "built", "green")),
-            *("-" if amount is None else str(amount) for amount in used),
+            *("-" if amount is None else str(amount) for amount in amounts),
+            *(describe_occupancy(used.occupancy, used.occupancy_limit) or "-" for _ in occupancy),
             text("\n".join(build.files) if build else ""),
         )
     return table

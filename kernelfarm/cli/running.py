@@ -13,10 +13,14 @@ from kernelfarm.cli.following import View, conclude, open_farm, print_json, repo
 def run(
     benches: opt.Benches,
     sanitize: Annotated[
-        bool, typer.Option("--sanitize", help="Run OpenCL kernels under Oclgrind, to find bad accesses and races.")
+        bool,
+        typer.Option("--sanitize", help="Find bad accesses and races, on OpenCL, the CPU or CUDA, and time nothing."),
     ] = False,
     interpret: Annotated[
         bool, typer.Option("--interpret", help="Check Triton's kernels under its interpreter, and time nothing.")
+    ] = False,
+    energy: Annotated[
+        bool, typer.Option("--energy", help="Measure each call's energy too, by NVML, AMD SMI or RAPL.")
     ] = False,
     save: opt.Save = None,
     layers: opt.Layers = False,
@@ -27,7 +31,7 @@ def run(
     **options: Any,
 ) -> None:
     """Build, check and time benchmarks."""
-    overrides = opt.read(interpret=interpret, **options)
+    overrides = opt.read(interpret=interpret, energy=energy, **options)
     with open_farm(tracker, ca, detach) as farm:
         from kernelfarm.client.backfill import is_range
 
@@ -75,17 +79,26 @@ def show(
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Fetch the arrays of a run made with --save.")
     ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="DIR", help="Fetch each job's raw reports or files, to DIR/JOB."),
+    ] = None,
     layers: opt.Layers = False,
     tracker: opt.Tracker = None,
     ca: opt.Ca = None,
     as_json: opt.Json = False,
 ) -> None:
     """Show the results of an earlier run."""
-    from kernelfarm.cli.progress import follow
+    from kernelfarm.cli.progress import follow, follow_command
 
     with open_farm(tracker, ca) as farm:
-        found = farm.get(run_id, save=save)
-        if wait:
+        found = farm.get(run_id, save=save, output=output)
+        if found.context.kind == "exec" and not as_json and (wait or found.done):
+            from kernelfarm.cli.execute import Echo
+            from kernelfarm.client.commands import follow_output
+
+            follow_output(found, Echo(), follow_command)
+        elif wait:
             follow(found)
         report(found, View(as_json, layers))
 

@@ -36,6 +36,9 @@ def tune(
         Option("--resume/--fresh", help="Go on from the last search, or don't. Default: only if it was interrupted."),
     ] = None,
     margin: Margin = None,
+    minimize: Annotated[
+        str, Option("--minimize", "--minimise", metavar="time|energy", help="Energy needs NVML, AMD SMI or RAPL.")
+    ] = "time",
     t4: Annotated[
         Path | None, Option("--t4", metavar="FILE", help="Write the trials in Kernel Tuner's format.")
     ] = None,
@@ -58,6 +61,7 @@ def tune(
                 budget=budget,
                 resume=resume,
                 margin=margin,
+                minimize=minimize,
                 on_trial=on_trial,
                 **chosen,
             )

@@ -1,4 +1,4 @@
-"""Writes a result's binaries and arrays into the user's folders."""
+"""Writes a result's binaries, arrays and reports into the user's folders."""
 
 import contextlib
 import dataclasses
@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from kernelfarm.atomic_file import write_private
 from kernelfarm.client.connection import Connection
+from kernelfarm.model.command import is_inside
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm.model.job import File
 from kernelfarm.model.result import Result
@@ -28,16 +29,17 @@ class Downloads:
         binaries: Path | None = None,
         arrays: Path | None = None,
         *,
+        reports: Path | None = None,
         by_target: bool = False,
         inputs: Container[str] = (),
     ) -> None:
         """`inputs` are the digests of the run's own files."""
         self._inputs = inputs
         self._connection, self._binaries, self._arrays = connection, binaries, arrays
-        self._by_target = by_target
+        self._reports, self._by_target = reports, by_target
         self._written: dict[Path, str] = {}
         # Make the folders before the run starts, so that a bad path wastes no time on a device.
-        for folder in filter(None, (binaries, arrays)):
+        for folder in filter(None, (binaries, arrays, reports)):
             try:
                 folder.mkdir(parents=True, exist_ok=True)
             except OSError as error:
@@ -46,12 +48,23 @@ class Downloads:
     def complete(self, result: Result, *, one_of_many: bool) -> Result:
         if self._arrays and result.arrays:
             self.fetch(result.arrays, self._arrays / f"{_safe(result.job)}.npz")
+        if self._reports:
+            self._write_reports(result, self._reports / _safe(result.job))
         if not (self._binaries and result.build):
             return result
         tag = "".join(f"-{name}={value}" for name, value in result.defines.items()) if one_of_many else ""
         tag += f"-{_chip(result.build.target)}" if self._by_target else ""
         files = tuple(str(self._write_artifact(self._binaries, each, tag)) for each in result.build.artifacts)
         return dataclasses.replace(result, build=dataclasses.replace(result.build, files=files))
+
+    def _write_reports(self, result: Result, folder: Path) -> None:
+        """Each job has a folder of its own. The files that a command has fetched are in `files` there."""
+        fetched = (each for each in (result.command.files if result.command else ()) if is_inside(each.path))
+        paths = {folder / _safe(each.path): each.digest for each in result.artifacts if is_inside(each.path)}
+        for path, digest in (paths | {folder / "files" / each.path: each.digest for each in fetched}).items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _require_replaceable(path, digest, ())
+            self.fetch(digest, path)
 
     def _write_artifact(self, folder: Path, artifact: File, tag: str) -> Path:
         name = PurePosixPath(artifact.path)
@@ -62,8 +75,7 @@ class Downloads:
         if path not in self._written:
             _require_replaceable(path, artifact.digest, self._inputs)
             self.fetch(artifact.digest, path)
-            with contextlib.suppress(UsageError):  # without the record, the next build asks for the file to be moved
-                write_private(_record_of(path), artifact.digest.encode())
+            note_written(path, artifact.digest)
             self._written[path] = artifact.digest
         return path
 
@@ -82,15 +94,24 @@ def _record_of(path: Path) -> Path:
     return home() / "written" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
 
 
+def note_written(path: Path, digest: str) -> None:
+    with contextlib.suppress(UsageError):  # without the record, the file will be taken for the user's own
+        write_private(_record_of(path), digest.encode())
+
+
+def was_written(path: Path, digest: str) -> bool:
+    """Whether that is what kernelfarm last wrote there."""
+    return (record := _record_of(path)).exists() and record.read_bytes() == digest.encode()
+
+
 def _require_replaceable(path: Path, digest: str, inputs: Container[str]) -> None:
     """Text that an earlier build didn't leave like that may be the user's work. So may a binary that this one used."""
     try:
         content = path.read_bytes()
     except FileNotFoundError:
         return
-    found, record = hashlib.sha256(content).hexdigest(), _record_of(path)
-    is_ours = record.exists() and record.read_bytes() == found.encode()
-    if found != digest and (found in inputs or not (is_ours or b"\0" in content)):
+    found = hashlib.sha256(content).hexdigest()
+    if found != digest and (found in inputs or not (was_written(path, found) or b"\0" in content)):
         raise UsageError(
             f"{path} is a source or has been edited, and is never overwritten. Move it, or name another -o."
         )

@@ -22,6 +22,7 @@ from kernelfarm.client.submission import Submitter, context_of, finish_or_cancel
 from kernelfarm.model.device import Device
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.overview import FarmStatus, RunSummary
+from kernelfarm.model.result import Result
 from kernelfarm.model.sequential_test import DEFAULT_ALPHA
 from kernelfarm.transport import wire
 from kernelfarm.transport.address import Address
@@ -31,6 +32,7 @@ from kernelfarm.v1 import farm_pb2
 if TYPE_CHECKING:
     from kernelfarm.client.backfill import Backfill
     from kernelfarm.client.bisection import Bisection
+    from kernelfarm.client.commands import OnOutput, StartedCommand
     from kernelfarm.client.comparer import Comparer
     from kernelfarm.client.tuning.result import Tuning
     from kernelfarm.history.series import Series
@@ -86,6 +88,7 @@ class Farm:
         seed: int | None = None,
         sanitize: bool = False,
         interpret: bool = False,
+        energy: bool = False,
         python: str | None = None,
         priority: int = 0,
         save: PathLike | None = None,
@@ -105,11 +108,71 @@ class Farm:
             seed=seed,
             sanitize=sanitize,
             interpret=interpret,
+            energy=energy,
             python=python,
             priority=priority,
             save=save is not None,
         )
         return self._plan_and_start(benchmarks, sizes, defines, labels, overrides, todays_manifest, arrays=save)
+
+    def profile(self, benchmarks: Benchmarks, other: "Benchmarks | None" = None, **options: Any) -> Results:
+        """Check and time, and give each result a `profile`. The options are those of submit_profile()."""
+        return finish_or_cancel(self.submit_profile(benchmarks, other, **options)).results
+
+    def submit_profile(
+        self,
+        benchmarks: Benchmarks,
+        other: "Benchmarks | None" = None,
+        *,
+        sizes: Mapping[str, object] | None = None,
+        defines: Mapping[str, object] | None = None,
+        labels: Labels = None,
+        output: PathLike | None = None,
+        todays_manifest: bool = False,
+        on_probe: Callable[[Device], object] | None = None,
+        **options: Any,
+    ) -> Run:
+        """With `other`, the run's `profile_differences` say how its profiles differ. Raw reports go to `output`.
+
+        This first waits for the roofline's probes where a device lacks them, and calls `on_probe` with that device.
+        """
+        from kernelfarm.client.profiling import Profiler
+
+        overrides = dataclasses.replace(Overrides.of(options), profile=True)
+        profiler = Profiler(self._submitter, overrides, self.devices, on_probe or (lambda _: None))
+        downloads = Downloads(self._connection, reports=_path(output))
+        sides = [benchmarks] if other is None else [benchmarks, other]
+        return profiler.start(sides, sizes or {}, defines or {}, labels, todays_manifest, downloads)
+
+    def exec(self, command: Sequence[str], *, on_output: "OnOutput | None" = None, **options: Any) -> Result:
+        """Run a command under a lease, and bring back its files. The options are those of submit_exec().
+
+        `on_output` is called with 1 or 2, for standard output or standard error, and that stream's next bytes.
+        """
+        return self.submit_exec(command, **options).finish(on_output or (lambda *_: None))
+
+    def submit_exec(
+        self,
+        command: Sequence[str],
+        *,
+        folder: PathLike = ".",
+        send: Sequence[PathLike] | None = None,
+        fetch: Sequence[str] = (),
+        devices: int = 1,
+        env: Mapping[str, str] | None = None,
+        on: Selectors | None = None,
+        python: str | None = None,
+        timeout: float | None = None,
+        wait_for_device: float | None = None,
+        priority: int = 0,
+        labels: Labels = None,
+    ) -> "StartedCommand":
+        """Return as soon as the command is stored. The options mean what those of `kfarm exec` do."""
+        from kernelfarm.client.commands import start_command
+
+        overrides = Overrides(on=on, python=python, timeout=timeout, wait_for_device=wait_for_device, priority=priority)
+        asked = command, Path(folder), send, fetch, devices, env or {}, labels
+        return start_command(self._submitter, *asked, overrides)
 
     def backfill(
         self,
@@ -167,7 +230,8 @@ class Farm:
     def submit_compare(self, a: Side, b: Side, **options: Any) -> Run:
         """A side is benchmarks, a Run, or text as `kfarm compare` takes it.
 
-        The options are margin, alpha, budget and accept, and those of submit() except for sanitize, interpret and save.
+        The options are margin, alpha, budget and accept, and those of submit() except for sanitize, interpret,
+        energy and save.
         """
         return self._comparer(**options).compare(a, b)
 
@@ -187,6 +251,7 @@ class Farm:
         budget: float | None = None,
         resume: bool | None = None,
         margin: float | None = None,
+        minimize: str = "time",
         sizes: Mapping[str, object] | None = None,
         defines: Mapping[str, object] | None = None,
         labels: Labels = None,
@@ -203,7 +268,7 @@ class Farm:
         from kernelfarm.client.tuning.tuner import SearchLimits, Tuner
 
         effort, rules, overrides = (
-            SearchLimits(strategy, trials, budget, resume),
+            SearchLimits(strategy, trials, budget, resume, minimize),
             ComparisonRules(margin),
             Overrides.of(options),
         )
@@ -226,12 +291,17 @@ class Farm:
         """List the latest runs, newest first."""
         return self._records.runs(limit, own=own, kind=kind, labels=labels)
 
-    def get(self, run_id: str, *, save: PathLike | None = None) -> Run:
-        """Return an earlier run with the results that it has now. "last" names your latest run."""
+    def get(self, run_id: str, *, save: PathLike | None = None, output: PathLike | None = None) -> Run:
+        """Return an earlier run with the results that it has now. "last" names your latest run.
+
+        Its results' artifacts are written to `output`.
+        """
         run_id = self._records.resolve(run_id)
         if save is not None and not any(job.policy.save for job in self._records.jobs(run_id)):
             raise UsageError(f"run {run_id} kept no arrays. `kfarm rerun {run_id} --save DIR` makes them again.")
-        return stored_run(self._connection, run_id, Downloads(self._connection, arrays=_path(save)))
+        return stored_run(
+            self._connection, run_id, Downloads(self._connection, None, _path(save), reports=_path(output))
+        )
 
     def rerun(self, run_id: str, **options: Any) -> Results:
         """Measure an earlier run's jobs again. The options are those of submit_rerun()."""
@@ -244,11 +314,16 @@ class Farm:
         """
         overrides = Overrides(save=save is not None, seed=None, **options)
         earlier = self._records.summary(self._records.resolve(run_id))
+        if earlier.context.kind == "exec":
+            raise UsageError(
+                f"run {earlier.run} is a command, whose files come back only to `kfarm exec`. Run that again."
+            )
         jobs = overrides.apply(self._records.jobs(earlier.run))
         # With a new `on`, jobs that differed only in their selectors become identical, so keep one of each.
         distinct = {wire.to_bytes(job): job for job in jobs}.values() if overrides.on else jobs
         more = context_of("", Revision(), labels).labels
         context = dataclasses.replace(earlier.context, labels=earlier.context.labels | more)
+        context = dataclasses.replace(context, a_jobs=0) if overrides.on else context  # the jobs may be others now
         downloads = Downloads(self._connection, arrays=_path(save))
         return self._submitter.start(list(distinct), {}, context, overrides.priority, downloads)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from kernelfarm.model.access import HIGHEST_PRIORITY, LOWEST_PRIORITY
 from kernelfarm.model.device import Device
 from kernelfarm.model.errors import UsageError, suggest
-from kernelfarm.model.job import CacheMode, Job, Placement, Policy
+from kernelfarm.model.job import CacheMode, Instrument, Job, Placement, Policy
 from kernelfarm.model.selector import SANITIZER
 from kernelfarm.model.target import Target
 from kernelfarm.model.validation import validate_placement, validate_policy
@@ -37,6 +37,8 @@ class Overrides:
     seed: int | None = None
     sanitize: bool = False
     interpret: bool = False
+    profile: bool = False
+    energy: bool = False
     priority: int = 0
     save: bool = False
     build_only: bool | None = None
@@ -55,13 +57,13 @@ class Overrides:
         if not isinstance(self.python, str | None):
             raise UsageError(f"python is the name of a worker's environment, not {self.python!r}.")
         if self.interpret and self.sanitize:
-            raise UsageError("--interpret is for Triton and --sanitize for OpenCL. Give one of them.")
+            raise UsageError("--interpret and --sanitize are two ways of running a kernel. Give one of them.")
         if self.cache not in (None, *CacheMode):
             raise UsageError(f"--cache is cold or warm, not '{self.cache}'.")
         if self.target is not None and self.on:
             raise UsageError("--on builds for a device's own target, so it can't go with --target.")
         validate_policy(self._policy(Policy()))
-        for placement in self._placements(Placement()):
+        for placement in self._placements(Job("")):
             validate_placement(placement)
 
     @staticmethod
@@ -81,7 +83,7 @@ class Overrides:
         return [
             dataclasses.replace(job, policy=self._policy(job.policy), placement=placement)
             for job in (map(_only_python, jobs) if self.interpret else jobs)
-            for placement in self._placements(job.placement)
+            for placement in self._placements(job)
         ]
 
     def _policy(self, policy: Policy) -> Policy:
@@ -94,22 +96,25 @@ class Overrides:
             build_timeout_s=self.build_timeout,
             seed=self.seed,
             interpret=self.interpret or None,
+            instrument=Instrument.SANITIZER if self.sanitize else Instrument.PROFILER if self.profile else None,
+            energy=self.energy or None,
         )
-        if self.sanitize:  # a simulator is slow, and its timings mean nothing
-            changes = {"samples": 1, "warmup": 0, "cache": CacheMode.WARM} | changes
         return dataclasses.replace(policy, save=self.save, **changes)
 
-    def _placements(self, placement: Placement) -> list[Placement]:
+    def _placements(self, job: Job) -> list[Placement]:
+        placement = job.placement
         changes = _given(wait_for_device_s=self.wait_for_device, build_only=self.build_only, environment=self.python)
         if self.targets:
             return [dataclasses.replace(placement, target=target, **changes) for target in self.targets]
         if not (self.on or self.sanitize or self.interpret):
             return [dataclasses.replace(placement, **changes)]
-        given = self.on if isinstance(self.on, list | tuple) else [self.on or ("opencl" if self.sanitize else "cpu")]
+        usual = "cpu" if self.interpret else "opencl" if "opencl" in job.backends else ""
+        given = self.on if self.on and isinstance(self.on, list | tuple) else [self.on or usual]
         selectors = dict.fromkeys(each.id if isinstance(each, Device) else str(each) for each in given)
-        suffix = f",{SANITIZER}" if self.sanitize else ""
+        if self.sanitize or job.policy.instrument == Instrument.SANITIZER:
+            selectors = dict.fromkeys(",".join(filter(None, (each, SANITIZER))) for each in selectors)
         return [
-            dataclasses.replace(placement, selector=selector + suffix, target=None, required=(), **changes)
+            dataclasses.replace(placement, selector=selector, target=None, required=(), **changes)
             for selector in selectors
         ]
 

@@ -11,8 +11,10 @@ from kernelfarm.client.connection import Connection, UnreachableError
 from kernelfarm.client.downloads import Downloads
 from kernelfarm.client.records_client import RecordsClient
 from kernelfarm.client.result_lists import Comparisons, Results
+from kernelfarm.model.command import Printed
 from kernelfarm.model.errors import FarmError, KernelfarmError
 from kernelfarm.model.overview import Context, Pending, RunSummary
+from kernelfarm.model.profile_differences import ProfileDifference, differences, pairs_in
 from kernelfarm.model.result import Result, job_position, with_latest_peak_rates
 from kernelfarm.transport import wire
 from kernelfarm.v1 import farm_pb2
@@ -43,6 +45,7 @@ class Run:
         self._pending: list[Pending] = []
         self._stream: Any = None
         self._interrupted = False
+        self._on_printed: Callable[[Printed], None] = lambda _: None
 
     @property
     def context(self) -> Context:
@@ -67,6 +70,13 @@ class Run:
     @property
     def comparisons(self) -> Comparisons:
         return Comparisons(self.results, self.context, self.total - self.finished)
+
+    @property
+    def profile_differences(self) -> list[tuple[Result, Result, list[ProfileDifference]]]:
+        """For a profile of two benchmarks: each of A's and B's pairs of results, with what differs between them."""
+        results, a_jobs = self.results, self.context.a_jobs
+        a = [each for each in results if job_position(each.job)[0] <= a_jobs]
+        return [(old, new, differences(old, new)) for old, new in pairs_in(a, results[len(a) :])]
 
     @property
     def finished(self) -> int:
@@ -139,6 +149,11 @@ class Run:
         if self.context.a is not None:
             compared = [each.to_json() for each in Comparisons(results, self.context)]
             document |= {"comparisons": compared, **unpaired, "url": self._url()}
+        if context.pop("a_jobs") and with_results:
+            document["differences"] = [
+                {"a": a.job, "b": b.job, "differences": [each._asdict() for each in found]}
+                for a, b, found in self.profile_differences
+            ]
         return document
 
     def _url(self) -> str | None:
@@ -177,6 +192,8 @@ class Run:
 
     def _absorb(self, update: farm_pb2.RunUpdate) -> None:
         self.total = update.total
+        for piece in update.printed:
+            self._on_printed(wire.decode(Printed, piece))
         for message in update.results:
             if message.job not in self._ended:  # a new stream starts from the beginning
                 result = self._downloads.complete(wire.decode(Result, message), one_of_many=self.total > 1)

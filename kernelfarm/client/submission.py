@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from kernelfarm.client.connection import Connection
@@ -85,9 +85,9 @@ class Submitter:
             raise UsageError(f"{error.filename} can't be read: {error.strerror}.") from None
 
 
-def finish_or_cancel(run: Run) -> Run:
+def finish_or_cancel(run: Run, wait: Callable[[Run], object] = Run.wait) -> Run:
     try:
-        run.wait()
+        wait(run)
     except KeyboardInterrupt as interrupt:
         try:
             run.cancel()

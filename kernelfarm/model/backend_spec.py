@@ -59,6 +59,8 @@ class BackendSpec:
     # The device server's module, where ".x" is in `backends`, and what to do when that module finds no device.
     device_module: str
     remedy: str
+    # What a device server needs for --sanitize. Empty if no sanitizer serves the back end.
+    sanitizer_remedy: str = ""
     # Among views of equal hardware, the lowest is chosen.
     preference: int = 100
     # Default: the back end's name.

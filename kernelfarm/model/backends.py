@@ -37,6 +37,7 @@ _CPU = BackendSpec(
     generated_in="llvm",
     device_module=".cpu",
     remedy="Reinstall llvmlite.",
+    sanitizer_remedy="AddressSanitizer's and UBSan's libraries, from Debian's libasan8 and libubsan1",
     preference=30,
     target_kind="llvm",
     attributes={"mtriple": "x86_64-unknown-linux-gnu", "mcpu": str, "mattr": tuple, "num-cores": int},
@@ -53,6 +54,7 @@ _OPENCL = BackendSpec(
     generated_in="opencl",
     device_module=".opencl",
     remedy="Install the 'opencl' extra and a driver, such as Debian's pocl-opencl-icd.",
+    sanitizer_remedy="Oclgrind, from the 'sanitize' extra",
     preference=40,
     attributes={
         **gpu_limits(256, 16384, 1),  # a warp of 1 is the only one that is safe on every device
@@ -127,6 +129,7 @@ _CUDA = BackendSpec(
     generated_in="llvm-nvptx",
     device_module=".cuda",
     remedy="Install the 'cuda' extra and NVIDIA's driver.",
+    sanitizer_remedy="compute-sanitizer, from the 'cuda' extra or the CUDA toolkit",
     preference=10,
     attributes={
         "arch": str,

@@ -12,6 +12,7 @@ class Code(StrEnum):
     INPUT_CHANGED = auto()
     INTERMITTENT = auto()
     USELESS_CHECK = auto()
+    TOOL_FAILED = auto()
     # These are failures, or warnings once they are accepted.
     WEAKER_CHECK = auto()
     OUTPUTS_DIFFER = auto()
@@ -31,6 +32,7 @@ class Code(StrEnum):
     OTHER_LOAD = auto()
     THROTTLED = auto()
     SICK_DEVICE = auto()
+    NO_ENERGY = auto()
 
 
 class Phase(StrEnum):
@@ -43,6 +45,7 @@ class Phase(StrEnum):
     REPLICATE = auto()
     CHECKING = auto()
     UNLOADING = auto()
+    PROFILING = auto()
 
 
 _PHASE_OF_WARNING = {
@@ -52,6 +55,7 @@ _PHASE_OF_WARNING = {
     Code.HOST_FILE_CHANGED: Phase.LOADING,
     Code.UNCHECKED: Phase.CHECKING,
     Code.OUTPUTS_DIFFER: Phase.CHECKING,
+    Code.NO_ENERGY: Phase.PROFILING,
 }
 
 

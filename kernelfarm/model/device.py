@@ -36,6 +36,8 @@ class Device:
     peak_gflop_per_s: float | None = None
     peak_gb_per_s: float | None = None
     sandbox: str = ""
+    sanitizer: str = ""
+    profiler: str = ""
 
     @property
     def model(self) -> tuple[str, str, str]:

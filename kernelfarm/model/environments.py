@@ -34,8 +34,15 @@ class Wish(NamedTuple):
 
 def wishes_of(job: Job) -> tuple[tuple[str, Wish], ...]:
     """Return the wishes of all the job's sides and programs, each with the back end that it holds for."""
+    if job.command:
+        return tuple((backend, command_wish(job)) for backend in job.backends) if job.placement.environment else ()
     programs = (program for side in job.sides for program in side.programs if program.requirements)
     return tuple((program.backend, wish) for program in programs if (wish := Wish.of(job, program)))
+
+
+def command_wish(job: Job) -> Wish:
+    """A command's `python` is that of the environment that it names, or else of its server's first."""
+    return Wish(Requirements(), job.placement.environment, "")
 
 
 def choose(environments: Sequence[Environment], wish: Wish) -> Environment | None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import TypeAlias
 
+from kernelfarm.model.command import Command
 from kernelfarm.model.dtypes import DataType
-from kernelfarm.model.languages import GENERATED, PYTHON
+from kernelfarm.model.languages import BACKENDS, GENERATED, PYTHON
 from kernelfarm.model.sequential_test import DEFAULT_ALPHA, DEFAULT_MARGIN
 
 DefineValue: TypeAlias = int | float | str | bool
@@ -40,6 +41,11 @@ class Probe(StrEnum):
 class CacheMode(StrEnum):
     COLD = auto()
     WARM = auto()
+
+
+class Instrument(StrEnum):
+    SANITIZER = auto()
+    PROFILER = auto()
 
 
 class Waiver(StrEnum):
@@ -134,6 +140,7 @@ class Source:
     linked: tuple[str, ...] = ()
     compiler: str = ""
     has_host_entries: bool = False
+    instrument: Instrument | None = None
 
     @property
     def path(self) -> str:
@@ -221,6 +228,12 @@ class Policy:
     rotate: int | None = None
     sketch: bool = False
     interpret: bool = False
+    instrument: Instrument | None = None
+    energy: bool = False
+
+    @property
+    def is_timed(self) -> bool:
+        return not self.interpret and self.instrument != Instrument.SANITIZER
 
 
 @dataclass(frozen=True, slots=True)
@@ -332,6 +345,7 @@ class Job:
     ungated: bool = False
     varied: tuple[str, ...] = ()
     problem: Problem | None = None
+    command: Command | None = None
 
     @property
     def sides(self) -> tuple["Job", ...]:
@@ -345,7 +359,12 @@ class Job:
 
     @property
     def backends(self) -> tuple[str, ...]:
-        return tuple(program.backend for program in self.programs)
+        return tuple(BACKENDS) if self.command else tuple(program.backend for program in self.programs)
+
+    @property
+    def devices(self) -> int:
+        """How many it holds at once."""
+        return self.command.devices if self.command else 1
 
     @property
     def buffers(self) -> list[Argument]:
@@ -393,12 +412,16 @@ class Job:
             for launch in program.launches:
                 yield from launch.own_libs
 
+    def source_files(self) -> list[File]:
+        return [file for program in self.programs for source in program.sources for file in source.files]
+
     def files(self) -> Iterator[File]:
         yield from self.array_files()
         yield from self.loaded_files()
-        for program in (program for side in self.sides for program in side.programs):
-            for source in program.sources:
-                yield from source.files
+        for side in self.sides:
+            yield from side.source_files()
+        if self.command:
+            yield from (File(each.path, each.digest) for each in self.command.files if not each.link)
 
 
 def describe_point(values: Mapping[str, DefineValue]) -> str:

@@ -29,6 +29,8 @@ class Limits:
     source_bytes: int = _limit(256 * MIB, "bytes in one source and its headers")
     blob_bytes: int = _limit(16 * GIB, "bytes in one file")
     buffer_bytes: int = _limit(1 * TIB, "bytes in one job's buffers")
+    command_files: int = _limit(50_000, "files to send with a command, or to fetch")
+    command_bytes: int = _limit(2 * GIB, "bytes to send with a command, or to fetch")
     timeout_s: int = _limit(86_400, "seconds for one job or build")
     queue_jobs: int = _limit(1_000_000, "unfinished jobs in the farm")
     user_jobs: int = _limit(250_000, "unfinished jobs of one user")

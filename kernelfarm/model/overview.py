@@ -77,6 +77,7 @@ class Context:
     a_commit: str | None = None
     order: CommitOrder | None = None
     notes: tuple[str, ...] = ()
+    a_jobs: int = 0
 
     @property
     def not_missing(self) -> list[str]:

@@ -1,12 +1,13 @@
 """What became of a job. See proto/kernelfarm/v1/result.proto."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
 
 from kernelfarm.model.causes import Cause, Code, ComparedSide, Phase, name_side
+from kernelfarm.model.command import CommandEnd
 from kernelfarm.model.device import Device
 from kernelfarm.model.job import (
     CacheMode,
@@ -20,6 +21,8 @@ from kernelfarm.model.job import (
     describe_place,
     describe_point,
 )
+from kernelfarm.model.profile import Energy, Profile
+from kernelfarm.model.resources import Resources
 from kernelfarm.model.sequential_test import Verdict
 
 
@@ -76,18 +79,6 @@ class StopReason(StrEnum):
     CONVERGED = auto()
     BUDGET = auto()
     FIXED = auto()
-
-
-@dataclass(frozen=True, slots=True)
-class Resources:
-    shared_bytes: int | None = None
-    registers: int | None = None
-    spilled_bytes: int | None = None
-
-    @staticmethod
-    def most(uses: Iterable["Resources"]) -> "Resources":
-        by_field = zip(*map(dataclasses.astuple, uses), strict=True)
-        return Resources(*(max((it for it in amounts if it is not None), default=None) for amounts in by_field))
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,10 +206,19 @@ class Result:
     pool: str = ""
     host_files: tuple[File, ...] = field(default=(), repr=False)
     sketches: tuple[Sketch, ...] = field(default=(), repr=False)
+    profile: Profile | None = field(default=None, repr=False)
+    artifacts: tuple[File, ...] = field(default=(), repr=False)
+    energy: Energy | None = None
+    command: CommandEnd | None = None
 
     @property
     def ok(self) -> bool:
         return self.status == Status.OK
+
+    @property
+    def is_only_built(self) -> bool:
+        """A job that is interpreted or sanitized has no timing either, but it has had a lease."""
+        return self.ok and not (self.timing or self.lease)
 
     @property
     def model(self) -> Model | None:

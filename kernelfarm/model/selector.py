@@ -10,7 +10,8 @@ from kernelfarm.model.device import Device, DeviceKind
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.job import Model
 
-SANITIZER = "oclgrind"
+# The term that holds for each device whose server has a sanitizer for it.
+SANITIZER = "sanitizer"
 _PREFERRED_KINDS = (DeviceKind.GPU, DeviceKind.CPU, DeviceKind.SIMULATOR)
 
 
@@ -38,9 +39,13 @@ class Selector:
         return ",".join(sorted({f"{name.strip()}={value.strip()}" for name, _, value in labels}))
 
     def matches(self, device: Device) -> bool:
-        if device.kind == DeviceKind.SIMULATOR and not any(_names(term, device) for term in self.terms):
+        if device.kind == DeviceKind.SIMULATOR and not any(it == SANITIZER or _names(it, device) for it in self.terms):
             return False
         return all(_holds(term, device) for term in self.terms)
+
+    def preference(self, device: Device) -> tuple[object, ...]:
+        """Return a key that sorts the best match first. A simulator's sanitizer finds the most, races included."""
+        return SANITIZER in self.terms and device.kind != DeviceKind.SIMULATOR, *preference(device)
 
     def matches_model(self, model: Model, pool: str = "") -> bool:
         """A stored timing counts by its model and its pool, so terms for ids, servers and other labels never match."""
@@ -64,6 +69,8 @@ def _names(term: str, device: Device) -> bool:
 def _holds(term: str, device: Device) -> bool:
     if term.lower() in REGISTRY:
         return term.lower() == device.backend
+    if term == SANITIZER:
+        return bool(device.sanitizer)
     label, equals, value = term.partition("=")
     if equals:
         return {"server": device.server, **device.labels}.get(label.strip()) == value.strip()

@@ -16,7 +16,7 @@ from kernelfarm.model import vulkan_features
 from kernelfarm.model.dtypes import DataType
 from kernelfarm.model.expressions import MAX_LENGTH, evaluate_count
 from kernelfarm.model.job import DefineValue
-from kernelfarm.model.result import Resources
+from kernelfarm.model.resources import Resources
 from kernelfarm.model.tasks import Kernel, Padding, Parameter, ParameterKind, Signature, Specialisation
 from kernelfarm.model.text import from_bytes
 

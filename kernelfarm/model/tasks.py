@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from kernelfarm.model.causes import Cause
+from kernelfarm.model.command import CommandEnd
 from kernelfarm.model.device import Device
 from kernelfarm.model.job import DefineValue, File, Job, Source, macro_text
-from kernelfarm.model.result import Accuracy, Lease, Resources, Sketch, Status, Timing
+from kernelfarm.model.profile import Energy, Profile, Remark
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import Accuracy, Lease, Sketch, Status, Timing
 
 BUILDER = "builder"
 DEVICE_SERVER = "device-server"
@@ -88,6 +91,7 @@ class BuildRequest:
             source.kernel,
             source.has_host_entries,
             self.job and repr(self.job),
+            *filter(None, [source.instrument]),
         ]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
@@ -129,6 +133,7 @@ class JobTask:
     baseline_entries: tuple[Entry, ...] = ()
     family: int = 0
     is_witness: bool = False
+    more_devices: tuple[str, ...] = ()
 
 
 class ParameterKind(StrEnum):
@@ -195,6 +200,7 @@ class Product:
     dependencies: str | None = None
     builder: str = ""
     host_files: tuple[File, ...] = ()
+    remarks: tuple[Remark, ...] = ()
 
     @property
     def blobs(self) -> list[str]:
@@ -221,3 +227,7 @@ class Outcome:
     host_files: tuple[File, ...] = ()
     sketches: tuple[Sketch, ...] = ()
     baseline_host_files: tuple[File, ...] = ()
+    profile: Profile | None = None
+    artifacts: tuple[File, ...] = ()
+    energy: Energy | None = None
+    command: CommandEnd | None = None

@@ -5,6 +5,7 @@ import posixpath
 import re
 
 from kernelfarm.model.backends import REGISTRY
+from kernelfarm.model.command import Command, folders_above, is_inside
 from kernelfarm.model.draws import validate_range
 from kernelfarm.model.dtypes import FORMATS, DataType
 from kernelfarm.model.errors import UsageError
@@ -42,6 +43,7 @@ MAX_AXES = 32  # NumPy's own limit is not much higher
 MAX_LABELS, MAX_LABEL_LENGTH = 64, 1000
 MAX_REQUIRED = 1000
 MAX_ROTATED = 1024
+MAX_COMMAND_DEVICES = 64
 _ARRAYS = ("numpy", "cupy", "torch")
 _DECIMAL = re.compile(r"\d{1,30}(\.\d{0,30})?(e[+-]?\d{1,3})?")
 
@@ -54,6 +56,8 @@ def validate_policy(policy: Policy) -> None:
         raise UsageError(f"--rotate must be a whole number from 1 to {MAX_ROTATED}, not {policy.rotate}.")
     for option, seconds in (("timeout", policy.timeout_s), ("build-timeout", policy.build_timeout_s)):
         _require(0 < seconds < math.inf, f"--{option} must be a number of seconds above 0, not {seconds:g}.")
+    _require(not (policy.interpret and policy.instrument), "an interpreted job can't be sanitized or profiled.")
+    _require(policy.is_timed or not policy.energy, "--energy needs a timing, which --sanitize and --interpret lack.")
     _require(0 <= policy.seed < 2**64, f"--seed must be from 0 to 2**64 - 1, not {policy.seed}.")
 
 
@@ -110,7 +114,10 @@ def validate_job(job: Job) -> None:
     for argument in job.arguments:
         _validate_argument(argument)
     _require(not job.check or bool(job.check.kind == RecipeKind.FUNCTION and job.check.file), "a check is a function.")
-    _require(0 < len(job.programs) == len(set(job.backends)), "it needs one program for each back end.")
+    if job.command:
+        _validate_command(job, job.command)
+    else:
+        _require(0 < len(job.programs) == len(set(job.backends)), "it needs one program for each back end.")
     for program in job.programs:
         _validate_program(program, names)
         needs_environment = any(recipe.arrays for recipe in job.recipes)
@@ -126,6 +133,31 @@ def validate_job(job: Job) -> None:
     _require(0 <= (job.margin_s or 0) < math.inf, "its margin_s is a number of seconds.")
     if job.pairing:
         _validate_pairing(job, job.pairing)
+
+
+def _validate_command(job: Job, command: Command) -> None:
+    is_plain = not (
+        job.programs or job.arguments or job.pairing or job.problem or job.probe or job.placement.build_only
+    )
+    _require(is_plain and not job.placement.required, "a command has no kernel, and is neither built nor compared.")
+    _require(not Selector.parse(job.placement.selector).every_model, "a command runs once, so --on can't be 'all'.")
+    _require(bool(command.argv and command.argv[0]), "there is no command. Write one after --.")
+    _require("\0" not in "".join((*command.argv, *command.variables)), "a command can't hold a zero byte.")
+    most = MAX_COMMAND_DEVICES
+    _require(0 < command.devices <= most, f"--devices must be from 1 to {most}, not {command.devices}.")
+    for text in command.variables:
+        name, equals, _ = text.partition("=")
+        _require(bool(equals and IDENTIFIER.fullmatch(name)), f"--env takes NAME=VALUE, not '{text}'.")
+    for pattern in command.fetch:
+        _require(
+            pattern == "." or is_inside(pattern), f"--fetch takes only what is inside the folder, not '{pattern}'."
+        )
+    paths = {each.path for each in command.files}
+    _require(len(paths) == len(command.files), "a command has two files of one name.")
+    for file in command.files:
+        # Nothing may be below a link, or it would be written wherever that points.
+        is_own = is_inside(file.path) and paths.isdisjoint(folders_above(file.path))
+        _require(is_own and "\0" not in file.link, f"'{file.path}' is not inside the command's folder.")
 
 
 def _validate_problem(job: Job, problem: Problem) -> None:
@@ -163,6 +195,7 @@ def _validate_pairing(job: Job, pairing: Pairing) -> None:
     _require(set(job.backends) == set(pairing.baseline.backends), "its baseline has other back ends.")
     _require(not (job.placement.build_only or job.policy.save), "a comparison can't only build, or save its arrays.")
     _require(not job.policy.interpret, "an interpreted job has no timing to compare.")
+    _require(not job.policy.instrument, "a comparison can't be sanitized or profiled.")
     _require(0 <= pairing.margin_s < math.inf, "its margin_s is a number of seconds.")
     validate_job(pairing.baseline)
     if pairing.gate:

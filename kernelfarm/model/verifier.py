@@ -11,7 +11,9 @@ from kernelfarm.model.entries import find_kernel
 from kernelfarm.model.errors import suggest
 from kernelfarm.model.expressions import ExpressionError, evaluate_count
 from kernelfarm.model.job import Argument, Job, Launch, Program, Role
-from kernelfarm.model.result import Resources, Status, TaskFailedError
+from kernelfarm.model.occupancy import with_occupancy
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.target import Target, compute_capability
 from kernelfarm.model.target_kinds import ATTRIBUTES
 from kernelfarm.model.tasks import Entry, Kernel, Padding, ParameterKind, Product
@@ -65,8 +67,8 @@ def verify_memory(job: Job, device: Device) -> None:
 
 def verify_binaries(
     job: Job, program: Program, products: Sequence[Product], target: Target
-) -> tuple[tuple[Entry, ...], Resources]:
-    """Return each launch's entry point, and the most resources that any launch uses."""
+) -> tuple[tuple[Entry, ...], tuple[Resources, ...]]:
+    """Return each launch's entry point, and the resources that it uses."""
     by_name = {argument.name: argument for argument in job.arguments}
     entries, uses = [], []
     for launch in program.launches:
@@ -81,14 +83,15 @@ def verify_binaries(
         _verify_block(launch, kernel, target)
         _verify_needs(launch, kernel, target)
         _verify_ranges(launch, kernel, arguments, target)
-        uses.append(_verify_resources(launch, kernel.resources, arguments, target))
+        used = _verify_resources(launch, kernel.resources, arguments, target)
+        uses.append(with_occupancy(used, math.prod(launch.block) if launch.block else 0, target))
         parameters = kernel.signature.parameters if kernel.signature else ()
         offsets = tuple(each.offset_bytes for each in parameters)
         uniforms = tuple(at for at, each in enumerate(parameters) if each.kind == ParameterKind.UNIFORM)
         cluster = _verify_cluster(launch, kernel, target)
         binary, paddings = product.artifacts[0].digest, _paddings(launch, kernel, arguments, program.backend)
         entries.append(Entry(binary, kernel.symbol, offsets, tuple(dtypes), cluster, uniforms, paddings))
-    return tuple(entries), Resources.most(uses)
+    return tuple(entries), tuple(uses)
 
 
 def _paddings(launch: Launch, kernel: Kernel, arguments: Sequence[Argument], backend: str) -> tuple[Padding, ...]:

@@ -3,6 +3,7 @@
 import time
 
 from kernelfarm.model.comparison import Comparison
+from kernelfarm.model.resources import OccupancyLimit
 from kernelfarm.model.result import Result
 from kernelfarm.model.sequential_test import Verdict
 
@@ -18,6 +19,16 @@ def duration(*seconds: float) -> str:
     """Format one time, or a range, in the unit that suits the first."""
     scale, unit = next((each for each in _TIME_UNITS if seconds[0] >= each[0] * 0.9995), _TIME_UNITS[-1])
     return f"{' - '.join(three_digits(each / scale) for each in seconds)} {unit}"
+
+
+def joules(amount: float) -> str:
+    return duration(amount).removesuffix("s") + "J"
+
+
+def describe_occupancy(occupancy: float | None, limit: OccupancyLimit | None) -> str:
+    if occupancy is None:
+        return ""
+    return f"{occupancy:.0%}" + (f", limited by {limit.replace('_', ' ')}" if limit else "")
 
 
 def change(ratio: float) -> str:

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from kernelfarm.model.job import Argument, File, Job, Launch
-from kernelfarm.model.result import Resources, Status, TaskFailedError
+from kernelfarm.model.occupancy import with_occupancy
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import BuildRequest, Kernel, Product
 from kernelfarm.model.text import from_bytes
@@ -56,7 +58,7 @@ class PythonCompiler:
             except TaskFailedError as again:
                 status = Status.COMPILE_ERROR if again.status == Status.CRASHED else again.status
                 raise TaskFailedError(status, again.message, again.code) from None
-        return _product_of(kernels, place / OUTPUT)
+        return _product_of(kernels, target, place / OUTPUT)
 
 
 def _compile(job: Job, sources: Sources, target: Target, device: str) -> list[Any]:
@@ -132,7 +134,7 @@ def _resources_in(binary: bytes) -> tuple[int, int]:
 _AMD_KEYS = (rb"\.vgpr_count", rb"\.private_segment_fixed_size")
 
 
-def _product_of(compiled: list[Any], output: Path) -> Product:
+def _product_of(compiled: list[Any], target: Target, output: Path) -> Product:
     output.mkdir(parents=True)
     artifacts, kernels, names = [], [], list[str]()
     for kernel in compiled:
@@ -142,9 +144,9 @@ def _product_of(compiled: list[Any], output: Path) -> Product:
             content = kernel.asm[stage]
             (output / (stem + _STAGES[stage])).write_bytes(content if isinstance(content, bytes) else content.encode())
             artifacts.append(File(stem + _STAGES[stage], ""))
-        kernels.append(
-            Kernel(stem, kernel.name, resources=Resources(kernel.metadata.shared, *_resources_in(kernel.kernel)))
-        )
+        used = Resources(kernel.metadata.shared, *_resources_in(kernel.kernel))
+        threads = kernel.metadata.num_warps * (target.limit("thread_warp_size") or 1)
+        kernels.append(Kernel(stem, kernel.name, resources=with_occupancy(used, threads, target)))
     lines = [
         f"{each.name}: {kernel.metadata.num_warps} warps, {each.resources.registers} registers, "
         f"{each.resources.shared_bytes} bytes of shared memory, {each.resources.spilled_bytes} spilled"

@@ -161,6 +161,6 @@ def _outcome_of(result: Result, compared: Comparison | None, paired: bool) -> Ro
         return RowOutcome.UNCHANGED if compared.only_setting_changed and undecided else RowOutcome(compared.verdict)
     if paired:
         return RowOutcome.NEW
-    if not (result.timing or result.lease):  # an interpreted job has run, though it has no timing
+    if result.is_only_built:
         return RowOutcome.BUILT
     return RowOutcome.PASSED if result.checked else RowOutcome.UNCHECKED

@@ -52,7 +52,7 @@ class SubmitRequest(_message.Message):
     def __init__(self, run: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ..., blobs: _Optional[_Iterable[_Union[InlineBlob, _Mapping]]] = ..., attached: bool = ..., priority: _Optional[int] = ..., context: _Optional[_Union[Context, _Mapping]] = ...) -> None: ...
 
 class Context(_message.Message):
-    __slots__ = ("kind", "commit", "branch", "dirty", "labels", "a", "b", "added", "removed", "missing", "a_commit", "order", "notes")
+    __slots__ = ("kind", "commit", "branch", "dirty", "labels", "a", "b", "added", "removed", "missing", "a_commit", "order", "notes", "a_jobs")
     KIND_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +66,7 @@ class Context(_message.Message):
     A_COMMIT_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    A_JOBS_FIELD_NUMBER: _ClassVar[int]
     kind: str
     commit: str
     branch: str
@@ -79,7 +80,8 @@ class Context(_message.Message):
     a_commit: str
     order: CommitOrder
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, kind: _Optional[str] = ..., commit: _Optional[str] = ..., branch: _Optional[str] = ..., dirty: bool = ..., labels: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., a: _Optional[str] = ..., b: _Optional[str] = ..., added: _Optional[_Iterable[str]] = ..., removed: _Optional[_Iterable[str]] = ..., missing: _Optional[_Iterable[_Union[Missing, _Mapping]]] = ..., a_commit: _Optional[str] = ..., order: _Optional[_Union[CommitOrder, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    a_jobs: int
+    def __init__(self, kind: _Optional[str] = ..., commit: _Optional[str] = ..., branch: _Optional[str] = ..., dirty: bool = ..., labels: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., a: _Optional[str] = ..., b: _Optional[str] = ..., added: _Optional[_Iterable[str]] = ..., removed: _Optional[_Iterable[str]] = ..., missing: _Optional[_Iterable[_Union[Missing, _Mapping]]] = ..., a_commit: _Optional[str] = ..., order: _Optional[_Union[CommitOrder, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., a_jobs: _Optional[int] = ...) -> None: ...
 
 class Missing(_message.Message):
     __slots__ = ("name", "title", "accepted", "remedy")
@@ -118,14 +120,16 @@ class WatchRequest(_message.Message):
     def __init__(self, run: _Optional[str] = ..., follow: bool = ...) -> None: ...
 
 class RunUpdate(_message.Message):
-    __slots__ = ("total", "results", "pending")
+    __slots__ = ("total", "results", "pending", "printed")
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
+    PRINTED_FIELD_NUMBER: _ClassVar[int]
     total: int
     results: _containers.RepeatedCompositeFieldContainer[_result_pb2.Result]
     pending: _containers.RepeatedCompositeFieldContainer[Pending]
-    def __init__(self, total: _Optional[int] = ..., results: _Optional[_Iterable[_Union[_result_pb2.Result, _Mapping]]] = ..., pending: _Optional[_Iterable[_Union[Pending, _Mapping]]] = ...) -> None: ...
+    printed: _containers.RepeatedCompositeFieldContainer[_result_pb2.Printed]
+    def __init__(self, total: _Optional[int] = ..., results: _Optional[_Iterable[_Union[_result_pb2.Result, _Mapping]]] = ..., pending: _Optional[_Iterable[_Union[Pending, _Mapping]]] = ..., printed: _Optional[_Iterable[_Union[_result_pb2.Printed, _Mapping]]] = ...) -> None: ...
 
 class Pending(_message.Message):
     __slots__ = ("job", "title", "stage", "reason", "place", "user")

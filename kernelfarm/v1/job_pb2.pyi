@@ -36,6 +36,12 @@ class RecipeKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     RECIPE_KIND_FILE: _ClassVar[RecipeKind]
     RECIPE_KIND_FUNCTION: _ClassVar[RecipeKind]
 
+class Instrument(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    INSTRUMENT_UNSPECIFIED: _ClassVar[Instrument]
+    INSTRUMENT_SANITIZER: _ClassVar[Instrument]
+    INSTRUMENT_PROFILER: _ClassVar[Instrument]
+
 class CacheMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     CACHE_MODE_UNSPECIFIED: _ClassVar[CacheMode]
@@ -58,12 +64,15 @@ RECIPE_KIND_UNSPECIFIED: RecipeKind
 RECIPE_KIND_EXPRESSION: RecipeKind
 RECIPE_KIND_FILE: RecipeKind
 RECIPE_KIND_FUNCTION: RecipeKind
+INSTRUMENT_UNSPECIFIED: Instrument
+INSTRUMENT_SANITIZER: Instrument
+INSTRUMENT_PROFILER: Instrument
 CACHE_MODE_UNSPECIFIED: CacheMode
 CACHE_MODE_COLD: CacheMode
 CACHE_MODE_WARM: CacheMode
 
 class Job(_message.Message):
-    __slots__ = ("name", "case", "sizes", "defines", "swept", "arguments", "programs", "policy", "placement", "flops", "bytes", "probe", "margin", "pairing", "check", "provenance", "margin_s", "ungated", "varied", "problem")
+    __slots__ = ("name", "case", "sizes", "defines", "swept", "arguments", "programs", "policy", "placement", "flops", "bytes", "probe", "margin", "pairing", "check", "provenance", "margin_s", "ungated", "varied", "problem", "command")
     NAME_FIELD_NUMBER: _ClassVar[int]
     CASE_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +93,7 @@ class Job(_message.Message):
     UNGATED_FIELD_NUMBER: _ClassVar[int]
     VARIED_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
     name: str
     case: str
     sizes: _containers.RepeatedCompositeFieldContainer[Size]
@@ -104,7 +114,34 @@ class Job(_message.Message):
     ungated: bool
     varied: _containers.RepeatedScalarFieldContainer[str]
     problem: Problem
-    def __init__(self, name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., swept: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., probe: _Optional[_Union[Probe, str]] = ..., margin: _Optional[float] = ..., pairing: _Optional[_Union[Pairing, _Mapping]] = ..., check: _Optional[_Union[Recipe, _Mapping]] = ..., provenance: _Optional[_Union[Provenance, _Mapping]] = ..., margin_s: _Optional[float] = ..., ungated: bool = ..., varied: _Optional[_Iterable[str]] = ..., problem: _Optional[_Union[Problem, _Mapping]] = ...) -> None: ...
+    command: Command
+    def __init__(self, name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., swept: _Optional[_Iterable[str]] = ..., arguments: _Optional[_Iterable[_Union[Argument, _Mapping]]] = ..., programs: _Optional[_Iterable[_Union[Program, _Mapping]]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., probe: _Optional[_Union[Probe, str]] = ..., margin: _Optional[float] = ..., pairing: _Optional[_Union[Pairing, _Mapping]] = ..., check: _Optional[_Union[Recipe, _Mapping]] = ..., provenance: _Optional[_Union[Provenance, _Mapping]] = ..., margin_s: _Optional[float] = ..., ungated: bool = ..., varied: _Optional[_Iterable[str]] = ..., problem: _Optional[_Union[Problem, _Mapping]] = ..., command: _Optional[_Union[Command, _Mapping]] = ...) -> None: ...
+
+class Command(_message.Message):
+    __slots__ = ("argv", "files", "fetch", "devices", "variables")
+    ARGV_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    FETCH_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    argv: _containers.RepeatedScalarFieldContainer[str]
+    files: _containers.RepeatedCompositeFieldContainer[TreeFile]
+    fetch: _containers.RepeatedScalarFieldContainer[str]
+    devices: int
+    variables: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, argv: _Optional[_Iterable[str]] = ..., files: _Optional[_Iterable[_Union[TreeFile, _Mapping]]] = ..., fetch: _Optional[_Iterable[str]] = ..., devices: _Optional[int] = ..., variables: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class TreeFile(_message.Message):
+    __slots__ = ("path", "digest", "executable", "link")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    digest: str
+    executable: bool
+    link: str
+    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ..., executable: bool = ..., link: _Optional[str] = ...) -> None: ...
 
 class Problem(_message.Message):
     __slots__ = ("inputs", "reference", "rtol", "atol")
@@ -313,7 +350,7 @@ class Requirements(_message.Message):
     def __init__(self, imports: _Optional[_Iterable[str]] = ..., dependencies: _Optional[_Iterable[str]] = ..., python: _Optional[str] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("language", "files", "flags", "include_dirs", "kernel", "linked", "compiler", "has_host_entries")
+    __slots__ = ("language", "files", "flags", "include_dirs", "kernel", "linked", "compiler", "has_host_entries", "instrument")
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
@@ -322,6 +359,7 @@ class Source(_message.Message):
     LINKED_FIELD_NUMBER: _ClassVar[int]
     COMPILER_FIELD_NUMBER: _ClassVar[int]
     HAS_HOST_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    INSTRUMENT_FIELD_NUMBER: _ClassVar[int]
     language: str
     files: _containers.RepeatedCompositeFieldContainer[File]
     flags: _containers.RepeatedScalarFieldContainer[str]
@@ -330,7 +368,8 @@ class Source(_message.Message):
     linked: _containers.RepeatedScalarFieldContainer[str]
     compiler: str
     has_host_entries: bool
-    def __init__(self, language: _Optional[str] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., flags: _Optional[_Iterable[str]] = ..., include_dirs: _Optional[_Iterable[str]] = ..., kernel: _Optional[str] = ..., linked: _Optional[_Iterable[str]] = ..., compiler: _Optional[str] = ..., has_host_entries: bool = ...) -> None: ...
+    instrument: Instrument
+    def __init__(self, language: _Optional[str] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., flags: _Optional[_Iterable[str]] = ..., include_dirs: _Optional[_Iterable[str]] = ..., kernel: _Optional[str] = ..., linked: _Optional[_Iterable[str]] = ..., compiler: _Optional[str] = ..., has_host_entries: bool = ..., instrument: _Optional[_Union[Instrument, str]] = ...) -> None: ...
 
 class Launch(_message.Message):
     __slots__ = ("source", "entry", "args", "grid", "block", "shared_bytes", "spec", "parallel", "libs", "layer", "flops", "own_libs", "cooperative", "cluster", "arrays", "returns")
@@ -369,7 +408,7 @@ class Launch(_message.Message):
     def __init__(self, source: _Optional[int] = ..., entry: _Optional[str] = ..., args: _Optional[_Iterable[str]] = ..., grid: _Optional[_Iterable[int]] = ..., block: _Optional[_Iterable[int]] = ..., shared_bytes: _Optional[int] = ..., spec: _Optional[_Iterable[_Union[Define, _Mapping]]] = ..., parallel: _Optional[int] = ..., libs: _Optional[_Iterable[str]] = ..., layer: _Optional[str] = ..., flops: _Optional[float] = ..., own_libs: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., cooperative: bool = ..., cluster: _Optional[_Iterable[int]] = ..., arrays: _Optional[str] = ..., returns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Policy(_message.Message):
-    __slots__ = ("samples", "warmup", "cache", "timeout_s", "build_timeout_s", "seed", "save", "rotate", "sketch", "interpret")
+    __slots__ = ("samples", "warmup", "cache", "timeout_s", "build_timeout_s", "seed", "save", "rotate", "sketch", "interpret", "instrument", "energy")
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     WARMUP_FIELD_NUMBER: _ClassVar[int]
     CACHE_FIELD_NUMBER: _ClassVar[int]
@@ -380,6 +419,8 @@ class Policy(_message.Message):
     ROTATE_FIELD_NUMBER: _ClassVar[int]
     SKETCH_FIELD_NUMBER: _ClassVar[int]
     INTERPRET_FIELD_NUMBER: _ClassVar[int]
+    INSTRUMENT_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_FIELD_NUMBER: _ClassVar[int]
     samples: int
     warmup: int
     cache: CacheMode
@@ -390,7 +431,9 @@ class Policy(_message.Message):
     rotate: int
     sketch: bool
     interpret: bool
-    def __init__(self, samples: _Optional[int] = ..., warmup: _Optional[int] = ..., cache: _Optional[_Union[CacheMode, str]] = ..., timeout_s: _Optional[float] = ..., build_timeout_s: _Optional[float] = ..., seed: _Optional[int] = ..., save: bool = ..., rotate: _Optional[int] = ..., sketch: bool = ..., interpret: bool = ...) -> None: ...
+    instrument: Instrument
+    energy: bool
+    def __init__(self, samples: _Optional[int] = ..., warmup: _Optional[int] = ..., cache: _Optional[_Union[CacheMode, str]] = ..., timeout_s: _Optional[float] = ..., build_timeout_s: _Optional[float] = ..., seed: _Optional[int] = ..., save: bool = ..., rotate: _Optional[int] = ..., sketch: bool = ..., interpret: bool = ..., instrument: _Optional[_Union[Instrument, str]] = ..., energy: bool = ...) -> None: ...
 
 class Placement(_message.Message):
     __slots__ = ("selector", "wait_for_device_s", "build_only", "target", "required", "environment")

@@ -48,6 +48,8 @@ class Code(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CODE_OUTPUTS_DIFFER: _ClassVar[Code]
     CODE_HOST_FILE_CHANGED: _ClassVar[Code]
     CODE_SICK_DEVICE: _ClassVar[Code]
+    CODE_TOOL_FAILED: _ClassVar[Code]
+    CODE_NO_ENERGY: _ClassVar[Code]
 
 class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -61,12 +63,21 @@ class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PHASE_REPLICATE: _ClassVar[Phase]
     PHASE_CHECKING: _ClassVar[Phase]
     PHASE_UNLOADING: _ClassVar[Phase]
+    PHASE_PROFILING: _ClassVar[Phase]
 
 class ComparedSide(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     COMPARED_SIDE_UNSPECIFIED: _ClassVar[ComparedSide]
     COMPARED_SIDE_A: _ClassVar[ComparedSide]
     COMPARED_SIDE_B: _ClassVar[ComparedSide]
+
+class Bound(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    BOUND_UNSPECIFIED: _ClassVar[Bound]
+    BOUND_BANDWIDTH: _ClassVar[Bound]
+    BOUND_ARITHMETIC: _ClassVar[Bound]
+    BOUND_LATENCY: _ClassVar[Bound]
+    BOUND_UNKNOWN: _ClassVar[Bound]
 
 class Verdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -91,6 +102,15 @@ class DeviceState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DEVICE_STATE_BUSY: _ClassVar[DeviceState]
     DEVICE_STATE_WITHDRAWN: _ClassVar[DeviceState]
     DEVICE_STATE_DRAINING: _ClassVar[DeviceState]
+
+class OccupancyLimit(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OCCUPANCY_LIMIT_UNSPECIFIED: _ClassVar[OccupancyLimit]
+    OCCUPANCY_LIMIT_REGISTERS: _ClassVar[OccupancyLimit]
+    OCCUPANCY_LIMIT_SHARED_MEMORY: _ClassVar[OccupancyLimit]
+    OCCUPANCY_LIMIT_BLOCK_SIZE: _ClassVar[OccupancyLimit]
+    OCCUPANCY_LIMIT_GRID: _ClassVar[OccupancyLimit]
+    OCCUPANCY_LIMIT_THREADS: _ClassVar[OccupancyLimit]
 
 class Timer(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -140,6 +160,8 @@ CODE_WEAKER_CHECK: Code
 CODE_OUTPUTS_DIFFER: Code
 CODE_HOST_FILE_CHANGED: Code
 CODE_SICK_DEVICE: Code
+CODE_TOOL_FAILED: Code
+CODE_NO_ENERGY: Code
 PHASE_UNSPECIFIED: Phase
 PHASE_BUILDING: Phase
 PHASE_PREPARING: Phase
@@ -150,9 +172,15 @@ PHASE_FRESH_LAUNCH: Phase
 PHASE_REPLICATE: Phase
 PHASE_CHECKING: Phase
 PHASE_UNLOADING: Phase
+PHASE_PROFILING: Phase
 COMPARED_SIDE_UNSPECIFIED: ComparedSide
 COMPARED_SIDE_A: ComparedSide
 COMPARED_SIDE_B: ComparedSide
+BOUND_UNSPECIFIED: Bound
+BOUND_BANDWIDTH: Bound
+BOUND_ARITHMETIC: Bound
+BOUND_LATENCY: Bound
+BOUND_UNKNOWN: Bound
 VERDICT_UNSPECIFIED: Verdict
 VERDICT_SLOWER: Verdict
 VERDICT_FASTER: Verdict
@@ -168,6 +196,12 @@ DEVICE_STATE_IDLE: DeviceState
 DEVICE_STATE_BUSY: DeviceState
 DEVICE_STATE_WITHDRAWN: DeviceState
 DEVICE_STATE_DRAINING: DeviceState
+OCCUPANCY_LIMIT_UNSPECIFIED: OccupancyLimit
+OCCUPANCY_LIMIT_REGISTERS: OccupancyLimit
+OCCUPANCY_LIMIT_SHARED_MEMORY: OccupancyLimit
+OCCUPANCY_LIMIT_BLOCK_SIZE: OccupancyLimit
+OCCUPANCY_LIMIT_GRID: OccupancyLimit
+OCCUPANCY_LIMIT_THREADS: OccupancyLimit
 TIMER_UNSPECIFIED: Timer
 TIMER_DEVICE: Timer
 TIMER_HOST: Timer
@@ -188,7 +222,7 @@ class Cause(_message.Message):
     def __init__(self, code: _Optional[_Union[Code, str]] = ..., side: _Optional[_Union[ComparedSide, str]] = ..., phase: _Optional[_Union[Phase, str]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("job", "name", "case", "sizes", "defines", "flops", "bytes", "status", "message", "checked", "warnings", "attempts", "device", "build", "timing", "lease", "arrays", "versus", "absent", "cause", "warning_causes", "check", "provenance", "varied", "pool", "host_files", "sketches")
+    __slots__ = ("job", "name", "case", "sizes", "defines", "flops", "bytes", "status", "message", "checked", "warnings", "attempts", "device", "build", "timing", "lease", "arrays", "versus", "absent", "cause", "warning_causes", "check", "provenance", "varied", "pool", "host_files", "sketches", "profile", "artifacts", "energy", "command")
     JOB_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     CASE_FIELD_NUMBER: _ClassVar[int]
@@ -216,6 +250,10 @@ class Result(_message.Message):
     POOL_FIELD_NUMBER: _ClassVar[int]
     HOST_FILES_FIELD_NUMBER: _ClassVar[int]
     SKETCHES_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
     job: str
     name: str
     case: str
@@ -243,7 +281,117 @@ class Result(_message.Message):
     pool: str
     host_files: _containers.RepeatedCompositeFieldContainer[_job_pb2.File]
     sketches: _containers.RepeatedCompositeFieldContainer[Sketch]
-    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., versus: _Optional[_Union[Versus, _Mapping]] = ..., absent: _Optional[_Union[_job_pb2.Model, _Mapping]] = ..., cause: _Optional[_Union[Cause, _Mapping]] = ..., warning_causes: _Optional[_Iterable[_Union[Cause, _Mapping]]] = ..., check: _Optional[_Union[Accuracy, _Mapping]] = ..., provenance: _Optional[_Union[_job_pb2.Provenance, _Mapping]] = ..., varied: _Optional[_Iterable[str]] = ..., pool: _Optional[str] = ..., host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., sketches: _Optional[_Iterable[_Union[Sketch, _Mapping]]] = ...) -> None: ...
+    profile: Profile
+    artifacts: _containers.RepeatedCompositeFieldContainer[_job_pb2.File]
+    energy: Energy
+    command: CommandEnd
+    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., versus: _Optional[_Union[Versus, _Mapping]] = ..., absent: _Optional[_Union[_job_pb2.Model, _Mapping]] = ..., cause: _Optional[_Union[Cause, _Mapping]] = ..., warning_causes: _Optional[_Iterable[_Union[Cause, _Mapping]]] = ..., check: _Optional[_Union[Accuracy, _Mapping]] = ..., provenance: _Optional[_Union[_job_pb2.Provenance, _Mapping]] = ..., varied: _Optional[_Iterable[str]] = ..., pool: _Optional[str] = ..., host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., sketches: _Optional[_Iterable[_Union[Sketch, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., energy: _Optional[_Union[Energy, _Mapping]] = ..., command: _Optional[_Union[CommandEnd, _Mapping]] = ...) -> None: ...
+
+class CommandEnd(_message.Message):
+    __slots__ = ("exit_status", "files", "devices")
+    EXIT_STATUS_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    exit_status: int
+    files: _containers.RepeatedCompositeFieldContainer[_job_pb2.TreeFile]
+    devices: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, exit_status: _Optional[int] = ..., files: _Optional[_Iterable[_Union[_job_pb2.TreeFile, _Mapping]]] = ..., devices: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Printed(_message.Message):
+    __slots__ = ("stream", "offset", "data")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    stream: int
+    offset: int
+    data: bytes
+    def __init__(self, stream: _Optional[int] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Energy(_message.Message):
+    __slots__ = ("joules", "watts", "meter")
+    JOULES_FIELD_NUMBER: _ClassVar[int]
+    WATTS_FIELD_NUMBER: _ClassVar[int]
+    METER_FIELD_NUMBER: _ClassVar[int]
+    joules: float
+    watts: float
+    meter: str
+    def __init__(self, joules: _Optional[float] = ..., watts: _Optional[float] = ..., meter: _Optional[str] = ...) -> None: ...
+
+class Profile(_message.Message):
+    __slots__ = ("bound", "reason", "tool", "advice", "launches", "lines", "metrics", "occupancy", "occupancy_limit", "remarks", "notes")
+    BOUND_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHES_FIELD_NUMBER: _ClassVar[int]
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    OCCUPANCY_FIELD_NUMBER: _ClassVar[int]
+    OCCUPANCY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    REMARKS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    bound: Bound
+    reason: str
+    tool: str
+    advice: _containers.RepeatedCompositeFieldContainer[Advice]
+    launches: _containers.RepeatedCompositeFieldContainer[LaunchProfile]
+    lines: _containers.RepeatedCompositeFieldContainer[HotLine]
+    metrics: _containers.RepeatedCompositeFieldContainer[Metric]
+    occupancy: float
+    occupancy_limit: OccupancyLimit
+    remarks: _containers.RepeatedCompositeFieldContainer[Remark]
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, bound: _Optional[_Union[Bound, str]] = ..., reason: _Optional[str] = ..., tool: _Optional[str] = ..., advice: _Optional[_Iterable[_Union[Advice, _Mapping]]] = ..., launches: _Optional[_Iterable[_Union[LaunchProfile, _Mapping]]] = ..., lines: _Optional[_Iterable[_Union[HotLine, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., occupancy: _Optional[float] = ..., occupancy_limit: _Optional[_Union[OccupancyLimit, str]] = ..., remarks: _Optional[_Iterable[_Union[Remark, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Advice(_message.Message):
+    __slots__ = ("topic", "text", "place", "gain")
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    GAIN_FIELD_NUMBER: _ClassVar[int]
+    topic: str
+    text: str
+    place: str
+    gain: float
+    def __init__(self, topic: _Optional[str] = ..., text: _Optional[str] = ..., place: _Optional[str] = ..., gain: _Optional[float] = ...) -> None: ...
+
+class LaunchProfile(_message.Message):
+    __slots__ = ("entry", "share", "blocks", "resources")
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    entry: str
+    share: float
+    blocks: int
+    resources: Resources
+    def __init__(self, entry: _Optional[str] = ..., share: _Optional[float] = ..., blocks: _Optional[int] = ..., resources: _Optional[_Union[Resources, _Mapping]] = ...) -> None: ...
+
+class HotLine(_message.Message):
+    __slots__ = ("place", "share")
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    place: str
+    share: float
+    def __init__(self, place: _Optional[str] = ..., share: _Optional[float] = ...) -> None: ...
+
+class Metric(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: float
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+
+class Remark(_message.Message):
+    __slots__ = ("place", "vectorised", "text")
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    VECTORISED_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    place: str
+    vectorised: bool
+    text: str
+    def __init__(self, place: _Optional[str] = ..., vectorised: bool = ..., text: _Optional[str] = ...) -> None: ...
 
 class Sketch(_message.Message):
     __slots__ = ("output", "question", "sums", "slack", "unwritten", "elements")
@@ -316,7 +464,7 @@ class Side(_message.Message):
     def __init__(self, name: _Optional[str] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ...) -> None: ...
 
 class Device(_message.Message):
-    __slots__ = ("id", "server", "backend", "name", "driver", "target", "kind", "physical", "labels", "compute_units", "memory_bytes", "max_buffer_bytes", "state", "problem", "peak_gflop_per_s", "peak_gb_per_s", "sandbox")
+    __slots__ = ("id", "server", "backend", "name", "driver", "target", "kind", "physical", "labels", "compute_units", "memory_bytes", "max_buffer_bytes", "state", "problem", "peak_gflop_per_s", "peak_gb_per_s", "sandbox", "sanitizer", "profiler")
     ID_FIELD_NUMBER: _ClassVar[int]
     SERVER_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
@@ -334,6 +482,8 @@ class Device(_message.Message):
     PEAK_GFLOP_PER_S_FIELD_NUMBER: _ClassVar[int]
     PEAK_GB_PER_S_FIELD_NUMBER: _ClassVar[int]
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    SANITIZER_FIELD_NUMBER: _ClassVar[int]
+    PROFILER_FIELD_NUMBER: _ClassVar[int]
     id: str
     server: str
     backend: str
@@ -351,7 +501,9 @@ class Device(_message.Message):
     peak_gflop_per_s: float
     peak_gb_per_s: float
     sandbox: str
-    def __init__(self, id: _Optional[str] = ..., server: _Optional[str] = ..., backend: _Optional[str] = ..., name: _Optional[str] = ..., driver: _Optional[str] = ..., target: _Optional[str] = ..., kind: _Optional[_Union[DeviceKind, str]] = ..., physical: _Optional[str] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., compute_units: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., max_buffer_bytes: _Optional[int] = ..., state: _Optional[_Union[DeviceState, str]] = ..., problem: _Optional[str] = ..., peak_gflop_per_s: _Optional[float] = ..., peak_gb_per_s: _Optional[float] = ..., sandbox: _Optional[str] = ...) -> None: ...
+    sanitizer: str
+    profiler: str
+    def __init__(self, id: _Optional[str] = ..., server: _Optional[str] = ..., backend: _Optional[str] = ..., name: _Optional[str] = ..., driver: _Optional[str] = ..., target: _Optional[str] = ..., kind: _Optional[_Union[DeviceKind, str]] = ..., physical: _Optional[str] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., compute_units: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., max_buffer_bytes: _Optional[int] = ..., state: _Optional[_Union[DeviceState, str]] = ..., problem: _Optional[str] = ..., peak_gflop_per_s: _Optional[float] = ..., peak_gb_per_s: _Optional[float] = ..., sandbox: _Optional[str] = ..., sanitizer: _Optional[str] = ..., profiler: _Optional[str] = ...) -> None: ...
 
 class Label(_message.Message):
     __slots__ = ("name", "value")
@@ -384,14 +536,18 @@ class Build(_message.Message):
     def __init__(self, cached: bool = ..., target: _Optional[str] = ..., compiler: _Optional[str] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., resources: _Optional[_Union[Resources, _Mapping]] = ..., log: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ...) -> None: ...
 
 class Resources(_message.Message):
-    __slots__ = ("shared_bytes", "registers", "spilled_bytes")
+    __slots__ = ("shared_bytes", "registers", "spilled_bytes", "occupancy", "occupancy_limit")
     SHARED_BYTES_FIELD_NUMBER: _ClassVar[int]
     REGISTERS_FIELD_NUMBER: _ClassVar[int]
     SPILLED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OCCUPANCY_FIELD_NUMBER: _ClassVar[int]
+    OCCUPANCY_LIMIT_FIELD_NUMBER: _ClassVar[int]
     shared_bytes: int
     registers: int
     spilled_bytes: int
-    def __init__(self, shared_bytes: _Optional[int] = ..., registers: _Optional[int] = ..., spilled_bytes: _Optional[int] = ...) -> None: ...
+    occupancy: float
+    occupancy_limit: OccupancyLimit
+    def __init__(self, shared_bytes: _Optional[int] = ..., registers: _Optional[int] = ..., spilled_bytes: _Optional[int] = ..., occupancy: _Optional[float] = ..., occupancy_limit: _Optional[_Union[OccupancyLimit, str]] = ...) -> None: ...
 
 class Timing(_message.Message):
     __slots__ = ("median_s", "ci_s", "samples_s", "timer", "cache", "stop", "calls_per_sample", "launches", "conditions", "host_median_s", "input_sets")

@@ -31,18 +31,28 @@ PARAMETER_KIND_UNIFORM: ParameterKind
 PARAMETER_KIND_UNTYPED: ParameterKind
 
 class Report(_message.Message):
-    __slots__ = ("hello", "outcomes", "progress", "goodbye", "update")
+    __slots__ = ("hello", "outcomes", "progress", "goodbye", "update", "printed")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
     UPDATE_FIELD_NUMBER: _ClassVar[int]
+    PRINTED_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     outcomes: _containers.RepeatedCompositeFieldContainer[Outcome]
     progress: _containers.RepeatedCompositeFieldContainer[Progress]
     goodbye: bool
     update: WorkerInfo
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., progress: _Optional[_Iterable[_Union[Progress, _Mapping]]] = ..., goodbye: bool = ..., update: _Optional[_Union[WorkerInfo, _Mapping]] = ...) -> None: ...
+    printed: _containers.RepeatedCompositeFieldContainer[TaskPrinted]
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., progress: _Optional[_Iterable[_Union[Progress, _Mapping]]] = ..., goodbye: bool = ..., update: _Optional[_Union[WorkerInfo, _Mapping]] = ..., printed: _Optional[_Iterable[_Union[TaskPrinted, _Mapping]]] = ...) -> None: ...
+
+class TaskPrinted(_message.Message):
+    __slots__ = ("fence", "printed")
+    FENCE_FIELD_NUMBER: _ClassVar[int]
+    PRINTED_FIELD_NUMBER: _ClassVar[int]
+    fence: int
+    printed: _result_pb2.Printed
+    def __init__(self, fence: _Optional[int] = ..., printed: _Optional[_Union[_result_pb2.Printed, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("worker", "held")
@@ -175,7 +185,7 @@ class BuildTask(_message.Message):
     def __init__(self, fence: _Optional[int] = ..., request: _Optional[_Union[BuildRequest, _Mapping]] = ..., timeout_s: _Optional[float] = ..., user: _Optional[str] = ..., revalidate: _Optional[str] = ...) -> None: ...
 
 class JobTask(_message.Message):
-    __slots__ = ("fence", "job_id", "job", "device", "entries", "user", "baseline_entries", "family", "is_witness")
+    __slots__ = ("fence", "job_id", "job", "device", "entries", "user", "baseline_entries", "family", "is_witness", "more_devices")
     FENCE_FIELD_NUMBER: _ClassVar[int]
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +195,7 @@ class JobTask(_message.Message):
     BASELINE_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
     IS_WITNESS_FIELD_NUMBER: _ClassVar[int]
+    MORE_DEVICES_FIELD_NUMBER: _ClassVar[int]
     fence: int
     job_id: str
     job: _job_pb2.Job
@@ -194,7 +205,8 @@ class JobTask(_message.Message):
     baseline_entries: _containers.RepeatedCompositeFieldContainer[Entry]
     family: int
     is_witness: bool
-    def __init__(self, fence: _Optional[int] = ..., job_id: _Optional[str] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., device: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., user: _Optional[str] = ..., baseline_entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., family: _Optional[int] = ..., is_witness: bool = ...) -> None: ...
+    more_devices: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, fence: _Optional[int] = ..., job_id: _Optional[str] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., device: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., user: _Optional[str] = ..., baseline_entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., family: _Optional[int] = ..., is_witness: bool = ..., more_devices: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Entry(_message.Message):
     __slots__ = ("binary", "symbol", "offsets", "dtypes", "cluster", "uniforms", "paddings")
@@ -231,7 +243,7 @@ class Progress(_message.Message):
     def __init__(self, fence: _Optional[int] = ..., phase: _Optional[str] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("fence", "status", "message", "product", "checked", "warnings", "timing", "lease", "arrays", "ratios", "baseline_timing", "is_valid", "cause", "warning_causes", "check", "host_files", "sketches", "baseline_host_files")
+    __slots__ = ("fence", "status", "message", "product", "checked", "warnings", "timing", "lease", "arrays", "ratios", "baseline_timing", "is_valid", "cause", "warning_causes", "check", "host_files", "sketches", "baseline_host_files", "profile", "artifacts", "energy", "command")
     FENCE_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
@@ -250,6 +262,10 @@ class Outcome(_message.Message):
     HOST_FILES_FIELD_NUMBER: _ClassVar[int]
     SKETCHES_FIELD_NUMBER: _ClassVar[int]
     BASELINE_HOST_FILES_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
     fence: int
     status: _result_pb2.Status
     message: str
@@ -268,10 +284,14 @@ class Outcome(_message.Message):
     host_files: _containers.RepeatedCompositeFieldContainer[_job_pb2.File]
     sketches: _containers.RepeatedCompositeFieldContainer[_result_pb2.Sketch]
     baseline_host_files: _containers.RepeatedCompositeFieldContainer[_job_pb2.File]
-    def __init__(self, fence: _Optional[int] = ..., status: _Optional[_Union[_result_pb2.Status, str]] = ..., message: _Optional[str] = ..., product: _Optional[_Union[Product, _Mapping]] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., timing: _Optional[_Union[_result_pb2.Timing, _Mapping]] = ..., lease: _Optional[_Union[_result_pb2.Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., ratios: _Optional[_Iterable[float]] = ..., baseline_timing: _Optional[_Union[_result_pb2.Timing, _Mapping]] = ..., is_valid: bool = ..., cause: _Optional[_Union[_result_pb2.Cause, _Mapping]] = ..., warning_causes: _Optional[_Iterable[_Union[_result_pb2.Cause, _Mapping]]] = ..., check: _Optional[_Union[_result_pb2.Accuracy, _Mapping]] = ..., host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., sketches: _Optional[_Iterable[_Union[_result_pb2.Sketch, _Mapping]]] = ..., baseline_host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ...) -> None: ...
+    profile: _result_pb2.Profile
+    artifacts: _containers.RepeatedCompositeFieldContainer[_job_pb2.File]
+    energy: _result_pb2.Energy
+    command: _result_pb2.CommandEnd
+    def __init__(self, fence: _Optional[int] = ..., status: _Optional[_Union[_result_pb2.Status, str]] = ..., message: _Optional[str] = ..., product: _Optional[_Union[Product, _Mapping]] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., timing: _Optional[_Union[_result_pb2.Timing, _Mapping]] = ..., lease: _Optional[_Union[_result_pb2.Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., ratios: _Optional[_Iterable[float]] = ..., baseline_timing: _Optional[_Union[_result_pb2.Timing, _Mapping]] = ..., is_valid: bool = ..., cause: _Optional[_Union[_result_pb2.Cause, _Mapping]] = ..., warning_causes: _Optional[_Iterable[_Union[_result_pb2.Cause, _Mapping]]] = ..., check: _Optional[_Union[_result_pb2.Accuracy, _Mapping]] = ..., host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., sketches: _Optional[_Iterable[_Union[_result_pb2.Sketch, _Mapping]]] = ..., baseline_host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., profile: _Optional[_Union[_result_pb2.Profile, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., energy: _Optional[_Union[_result_pb2.Energy, _Mapping]] = ..., command: _Optional[_Union[_result_pb2.CommandEnd, _Mapping]] = ...) -> None: ...
 
 class Product(_message.Message):
-    __slots__ = ("compiler", "artifacts", "kernels", "log", "geometry", "defines", "dependencies", "builder", "host_files")
+    __slots__ = ("compiler", "artifacts", "kernels", "log", "geometry", "defines", "dependencies", "builder", "host_files", "remarks")
     COMPILER_FIELD_NUMBER: _ClassVar[int]
     ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
     KERNELS_FIELD_NUMBER: _ClassVar[int]
@@ -281,6 +301,7 @@ class Product(_message.Message):
     DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
     BUILDER_FIELD_NUMBER: _ClassVar[int]
     HOST_FILES_FIELD_NUMBER: _ClassVar[int]
+    REMARKS_FIELD_NUMBER: _ClassVar[int]
     compiler: str
     artifacts: _containers.RepeatedCompositeFieldContainer[_job_pb2.File]
     kernels: _containers.RepeatedCompositeFieldContainer[Kernel]
@@ -290,7 +311,8 @@ class Product(_message.Message):
     dependencies: str
     builder: str
     host_files: _containers.RepeatedCompositeFieldContainer[_job_pb2.File]
-    def __init__(self, compiler: _Optional[str] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., log: _Optional[str] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., dependencies: _Optional[str] = ..., builder: _Optional[str] = ..., host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ...) -> None: ...
+    remarks: _containers.RepeatedCompositeFieldContainer[_result_pb2.Remark]
+    def __init__(self, compiler: _Optional[str] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., log: _Optional[str] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., dependencies: _Optional[str] = ..., builder: _Optional[str] = ..., host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., remarks: _Optional[_Iterable[_Union[_result_pb2.Remark, _Mapping]]] = ...) -> None: ...
 
 class Geometry(_message.Message):
     __slots__ = ("parameters", "blocks", "threads")

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from enum import Enum, auto
 
 from kernelfarm.worker.children import Child, ForkServer
+from kernelfarm.worker.supervisor import Supervised
 
 # Compilers, drivers and kernels all leak.
 USES_PER_CHILD = 500
@@ -33,8 +34,11 @@ class ChildPool:
         has_devices: bool = False,
         keeps_cache: bool = False,
         reuse: Reuse = Reuse.WHILE_SOUND,
+        program: Supervised | None = None,
     ) -> None:
-        self._spawn = functools.partial(forks.spawn, hosted, *arguments, shared=shared, has_devices=has_devices)
+        self._spawn = functools.partial(
+            forks.spawn, hosted, *arguments, shared=shared, has_devices=has_devices, program=program
+        )
         self._keeps_cache, self._reuse = keeps_cache, reuse
         # One that shares memory with its successor would see the next user's data.
         self._most_of_others = 0 if shared else _KEPT_FOR_OTHERS

@@ -15,7 +15,7 @@ import sys
 import termios
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelfarm.model.causes import Code
 from kernelfarm.model.text import from_bytes
@@ -24,13 +24,22 @@ from kernelfarm.worker.child_folders import ChildFolders, DriverCaches
 from kernelfarm.worker.hosting import Failure
 from kernelfarm.worker.runtime import ANSWER_HEADER, CALL_HEADER, PROCESS_ID, Answer
 from kernelfarm.worker.sandbox.policy import SandboxFolders, SandboxPolicy
+from kernelfarm.worker.supervisor import Supervised
 
 KEPT_OUTPUT_BYTES = 4096
 MAX_ANSWER_BYTES = 64 << 20
 # A process stuck inside a driver may never die, and must not take its worker with it.
 KILL_PATIENCE_S = 10.0
 _LOOK_EVERY_S = 0.01
+_FORK_SERVER, _HOSTING_PROGRAM = "kernelfarm.worker.fork_server", "kernelfarm.worker.hosting_program"
 _CODES = {"MemoryError": Code.OUT_OF_MEMORY, "PermissionError": Code.PERMISSION_DENIED}
+
+
+class Exit(NamedTuple):
+    # Negative for a signal, and None if the fork server went first.
+    code: int | None
+    # The limit that it was killed for, in words that follow "was killed for".
+    offence: str
 
 
 class ChildError(Exception):
@@ -51,12 +60,11 @@ class Interpreter:
     # The worker's own packages and modules that it imports, if it is another interpreter than the worker's.
     lent: tuple[Path, ...] = ()
 
-    @property
-    def command(self) -> list[str]:
+    def command(self, module: str) -> list[str]:
         if not self.lent:
-            return [self.path, "-Pm", "kernelfarm.worker.fork_server"]
+            return [self.path, "-Pm", module]
         folders = json.dumps({each.stem: str(each.parent) for each in self.lent})
-        return [self.path, "-P", str(Path(__file__).with_name("lend_modules.py")), folders]
+        return [self.path, "-P", str(Path(__file__).with_name("lend_modules.py")), folders, module]
 
 
 _OWN_INTERPRETER = Interpreter()
@@ -74,7 +82,7 @@ class ForkServer:
         caches: DriverCaches | None = None,
     ) -> None:
         self.policy, self.scratch, self.caches = policy, scratch, caches or DriverCaches(scratch)
-        self._command = interpreter.command
+        self._interpreter = interpreter
         policy = dataclasses.replace(policy, readable=(*policy.readable, *map(str, interpreter.lent)))
         self._arguments = [",".join(map(str, cpus)), json.dumps(dataclasses.asdict(policy)), *preload]
         variables = {**policy.environment(os.environ), "TMPDIR": str(scratch), **environment, **interpreter.variables}
@@ -121,7 +129,7 @@ class ForkServer:
         self._control.setblocking(False)
         with theirs:
             self._process = subprocess.Popen(
-                [*self._command, str(theirs.fileno()), *self._arguments],
+                [*self._interpreter.command(_FORK_SERVER), str(theirs.fileno()), *self._arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -130,8 +138,20 @@ class ForkServer:
                 start_new_session=True,
             )
 
-    def spawn(self, hosted: str, *arguments: object, shared: Sequence[int] = (), has_devices: bool = False) -> "Child":
-        """Start a child that hosts "module:Class"(*arguments, *shared). This doesn't wait for it."""
+    def spawn(
+        self,
+        hosted: str,
+        *arguments: object,
+        shared: Sequence[int] = (),
+        has_devices: bool = False,
+        program: Supervised | None = None,
+    ) -> "Child":
+        """Start a child that hosts "module:Class"(*arguments, *shared). This doesn't wait for it.
+
+        With a `program`, that starts the host. If nothing is hosted, `shared` are the program's two output streams.
+        """
+        if program and hosted:
+            program = dataclasses.replace(program, argv=(*program.argv, *self._interpreter.command(_HOSTING_PROGRAM)))
         if self._process.poll() is not None or self.is_frozen:
             self.replace(self._process)
         pairs = [socket.socketpair() for _ in range(3)]
@@ -140,7 +160,7 @@ class ForkServer:
         for ours, theirs in pairs:
             theirs.close()
             ours.setblocking(False)
-        return Child(self, [ours for ours, _ in pairs], hosted, arguments, has_devices)
+        return Child(self, [ours for ours, _ in pairs], hosted, (program, *arguments), has_devices)
 
     def close(self) -> None:
         """Kill every child, and wait until they are gone."""
@@ -188,6 +208,7 @@ class Child:
         self._printed_bytes = self._process_id = 0
         self._loop.add_reader(self._output, self._drain)
         self._folders: ChildFolders | None = None
+        self._exit: Exit | None = None
         # The only user whose code it may run. None until it has run any.
         self.user: str | None = None
         self.uses = 0
@@ -281,6 +302,24 @@ class Child:
             raise answer.as_error()
         return answer
 
+    async def finish(self) -> Exit:
+        """Tell the child that there are no more calls, and wait until it has ended. Its folders stay until close()."""
+        request, self._unsent = self._unsent, b""
+        with contextlib.suppress(OSError):
+            await self._loop.sock_sendall(self._channel, request)
+            self._channel.shutdown(socket.SHUT_WR)
+        return await self._wait_for_exit(None)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it is known to have gone, with all that it started."""
+        return self._exit is not None and self._exit.code is not None
+
+    def stop(self) -> None:
+        """Kill the child and all that it started. finish() then returns."""
+        with contextlib.suppress(OSError):
+            self._exit_socket.shutdown(socket.SHUT_WR)
+
     def pause(self) -> None:
         """Stop every thread and process of a child that has answered a call."""
         self._signal(signal.SIGSTOP)
@@ -344,25 +383,28 @@ class Child:
             data += more
         return bytes(data)
 
-    async def _wait_for_exit(self, seconds: float) -> bytes:
-        async with asyncio.timeout(seconds):
-            return await self._loop.sock_recv(self._exit_socket, 1024)
+    async def _wait_for_exit(self, seconds: float | None) -> Exit:
+        if self._exit is None:
+            report = b""
+            with contextlib.suppress(ConnectionError):
+                async with asyncio.timeout(seconds):
+                    report = await self._loop.sock_recv(self._exit_socket, 1024)
+            code, _, offence = report.decode().partition(" ")
+            self._exit = Exit(int(code) if report else None, offence)
+        return self._exit
 
     async def _explain_death(self) -> ChildError:
         try:
-            report = await self._wait_for_exit(KILL_PATIENCE_S)
+            code, offence = await self._wait_for_exit(KILL_PATIENCE_S)
         except TimeoutError:
             if self._forks.is_frozen:
                 return ChildError("lost its fork server", orphaned=True)
             return ChildError("closed its own channel", self.take_output())
-        except ConnectionError:
-            report = b""
-        if not report:
+        if code is None:
             return ChildError("lost its fork server", orphaned=True)
-        code, _, offence = report.decode().partition(" ")
         if self._printed_bytes > (limit := self._forks.policy.output_bytes):
             offence = f"printing over {limit} bytes, the worker's --output-limit"
-        return ChildError(f"was killed for {offence}" if offence else _describe_exit(int(code)), self.take_output())
+        return ChildError(f"was killed for {offence}" if offence else describe_exit(code), self.take_output())
 
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -371,13 +413,12 @@ class Child:
             self._printed_bytes += len(data)
             if self._printed_bytes > self._forks.policy.output_bytes:
                 self.sound = False
-                with contextlib.suppress(OSError):
-                    self._exit_socket.shutdown(socket.SHUT_WR)
+                self.stop()
             if not data:
                 self._loop.remove_reader(self._output)
 
 
-def _describe_exit(code: int) -> str:
+def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
     if -code == signal.SIGKILL:

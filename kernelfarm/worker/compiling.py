@@ -99,7 +99,9 @@ class Compilation:
 
     @functools.cached_property
     def flags(self) -> Flags:
-        return Flags.parse(self.request.source.flags)
+        source = self.request.source
+        # NVIDIA's tools need the lines, and those change no code. C's compilers differ, so system_c sees to them.
+        return Flags.parse([*source.flags, *(["-lineinfo"] if source.instrument and source.language == "cuda" else [])])
 
     @property
     def host_paths(self) -> list[str]:

@@ -22,6 +22,7 @@ from kernelfarm.worker.work_folder import WorkFolder
 log = logging.getLogger(__name__)
 
 _WAITING = "waiting for a timing on the same cores to end"
+WAITING_FOR_HARDWARE = "waiting for a build, or another farm's job, on the same hardware"
 
 
 @dataclass(frozen=True)

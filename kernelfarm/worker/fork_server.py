@@ -8,6 +8,7 @@ When the worker goes, by any means, so does every child.
 
 import contextlib
 import ctypes
+import dataclasses
 import functools
 import gc
 import importlib
@@ -23,12 +24,14 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
+from kernelfarm.worker import plain
 from kernelfarm.worker.hosting import TypedHost
 from kernelfarm.worker.runtime import serve
 from kernelfarm.worker.sandbox.confinement import Confinement
 from kernelfarm.worker.sandbox.policy import SandboxFolders, SandboxPolicy
 from kernelfarm.worker.sandbox.watchdog import LOOK_EVERY_S, Watchdog
 from kernelfarm.worker.signal_action import SignalAction
+from kernelfarm.worker.supervisor import Supervised, supervise
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -119,15 +122,22 @@ class _Server:
             with contextlib.suppress(OSError):  # if memory runs out, this should die and not its worker
                 Path("/proc/self/oom_score_adj").write_text("1000")
             if os.getppid() == parent:
-                serve(socket.socket(fileno=channel), functools.partial(self._start_host, shared))
+                serve(socket.socket(fileno=channel), functools.partial(self._start_host, channel, shared))
         except BaseException:
             traceback.print_exc()
             os._exit(1)
         os._exit(0)
 
-    def _start_host(self, shared: tuple[int, ...], hosted: str, arguments: list[Any]) -> TypedHost:
-        self._confinement.enter(SandboxFolders(*arguments[0]))
-        return TypedHost(hosted, [*arguments[1:], *shared])
+    def _start_host(self, channel: int, shared: tuple[int, ...], hosted: str, arguments: list[Any]) -> TypedHost:
+        folders, program = SandboxFolders(*arguments[0]), plain.load(Supervised | None, arguments[1])
+        own = [*arguments[2:], *shared]
+        if program and not hosted:  # `shared` are then its standard output and standard error
+            supervise(program, self._confinement, folders, dict(enumerate(shared, 1)))
+        if program:
+            program = dataclasses.replace(program, argv=(*program.argv, str(channel), hosted, json.dumps(own)))
+            supervise(program, self._confinement, folders, {each: each for each in (channel, *shared)})
+        self._confinement.enter(folders)
+        return TypedHost(hosted, own)
 
     def _reap(self, flags: int) -> None:
         with contextlib.suppress(ChildProcessError):

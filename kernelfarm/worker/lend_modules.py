@@ -1,4 +1,4 @@
-"""Run as a script, to start a fork server in an interpreter that has no kernelfarm.
+"""Run as a script, to start one of the worker's programs in an interpreter that has no kernelfarm.
 
 The worker lends that interpreter its own modules, by name. Its whole site-packages would also bring compiled packages
 for another Python. So what a child imports from kernelfarm must need only the standard library and NumPy.
@@ -20,4 +20,4 @@ class _Lender:
 
 if __name__ == "__main__":
     sys.meta_path.insert(0, _Lender(json.loads(sys.argv.pop(1))))
-    importlib.import_module("kernelfarm.worker.fork_server").main()
+    importlib.import_module(sys.argv.pop(1)).main()

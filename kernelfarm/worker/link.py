@@ -5,14 +5,17 @@ import contextlib
 import dataclasses
 import logging
 import secrets
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 import grpc
 
+from kernelfarm.model.command import Printed
 from kernelfarm.model.errors import FarmError
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import BuildTask, JobTask, Outcome, WorkerInfo
+from kernelfarm.model.transcript import Transcript
 from kernelfarm.transport import wire
 from kernelfarm.transport.channels import explain_unreachable
 from kernelfarm.transport.leader_channel import AsyncLeaderChannel
@@ -55,6 +58,7 @@ class TrackerLink:
         self.on_twins: Callable[[str, float | None], None] = lambda *_: None
         self._tasks: dict[int, asyncio.Task[Outcome]] = {}
         self._phases: dict[int, str] = {}
+        self._transcripts: dict[int, Transcript] = {}
         self._unacknowledged: dict[int, worker_pb2.Outcome] = {}
         self._news, self._acknowledged = asyncio.Event(), asyncio.Event()
         self._leaving = False
@@ -75,6 +79,11 @@ class TrackerLink:
         """Tell the tracker that the devices, compilers or environments have changed."""
         changed = {name: getattr(info, name) for name in ("offers", "toolchains", "problems", "environments")}
         self._info = dataclasses.replace(self._info, **changed)
+        self._news.set()
+
+    def relay(self, fence: int, piece: Printed) -> None:
+        """Send the tracker a piece of a running command's output."""
+        self._transcripts.setdefault(fence, Transcript()).add(piece)
         self._news.set()
 
     async def serve(self, draining: asyncio.Event) -> None:
@@ -152,6 +161,7 @@ class TrackerLink:
         hello = worker_pb2.Hello(worker=wire.encode(self._info), held=[*self._tasks, *self._unacknowledged])
         report, sent, told = worker_pb2.Report(hello=hello), set[int](), self._info
         shown: dict[int, str] = {}
+        relayed = Counter[int]()
         for offer in self._info.offers:
             self.on_twins(offer.device.id, None)
         # The reading side gets the same error, with its status.
@@ -165,12 +175,24 @@ class TrackerLink:
                 for fence, phase in self._phases.items() - shown.items():
                     report.progress.add(fence=fence, phase=phase)
                 shown = dict(self._phases)
+                self._add_printed(report, relayed)
                 report.goodbye = self._leaving and not self._tasks
                 await stream.write(report)
                 if report.goodbye:
                     return
                 report = worker_pb2.Report()
                 await self._wait_for_news(shown)
+
+    def _add_printed(self, report: worker_pb2.Report, relayed: Counter[int]) -> None:
+        """`relayed` counts each command's pieces that this stream has had."""
+        for fence in relayed.keys() - self._transcripts.keys():
+            del relayed[fence]
+        for fence, transcript in self._transcripts.items():
+            for piece in transcript.batch_from(relayed[fence]):
+                report.printed.add(fence=fence, printed=wire.encode(piece))
+                relayed[fence] += 1
+            if relayed[fence] < len(transcript):
+                self._news.set()
 
     async def _wait_for_news(self, shown: dict[int, str]) -> None:
         loop = asyncio.get_running_loop()
@@ -231,6 +253,7 @@ class TrackerLink:
     def _finish(self, fence: int, noun: str, about: dict[str, Any]) -> None:
         task = self._tasks.pop(fence)
         self._phases.pop(fence, None)
+        self._transcripts.pop(fence, None)
         if task.cancelled() and self._leaving:
             return
         outcome = _outcome_of(task, about)

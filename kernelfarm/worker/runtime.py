@@ -46,15 +46,17 @@ class _PlainUnpickler(pickle.Unpickler):
 
 def serve(channel: socket.socket, start: Callable[[str, list[Any]], Host]) -> None:
     """The first message goes to `start`, which returns the host. Each later one is a method's name and arguments."""
-    pid, calls, host = os.getpid(), channel.makefile("rb"), None
-    channel.sendall(PROCESS_ID.pack(pid))
-    while header := calls.read(CALL_HEADER.size):
-        name, arguments = _PlainUnpickler(io.BytesIO(calls.read(*CALL_HEADER.unpack(header)))).load()
-        if host is None:
-            host = start(name, arguments)
-            continue
+    channel.sendall(PROCESS_ID.pack(os.getpid()))
+    # Nothing is read ahead, since `start` may hand the channel to another program.
+    if first := _next_message(lambda length: channel.recv(length, socket.MSG_WAITALL)):
+        answer_calls(channel, start(*first))
+
+
+def answer_calls(channel: socket.socket, host: Host) -> None:
+    pid, calls = os.getpid(), channel.makefile("rb")
+    while call := _next_message(calls.read):
         try:
-            kind, body = Answer.RETURNED, json.dumps(host(name, arguments))
+            kind, body = Answer.RETURNED, json.dumps(host(*call))
         except ReportedError as error:
             kind, body = Answer.REPORTED, json.dumps(error.args[0])
         except Exception as error:
@@ -64,6 +66,11 @@ def serve(channel: socket.socket, start: Callable[[str, list[Any]], Host]) -> No
             return
         is_crowded = has_children() or threading.active_count() > 1
         channel.sendall(ANSWER_HEADER.pack(kind, is_crowded, len(body)) + body.encode())
+
+
+def _next_message(read: Callable[[int], bytes]) -> Any:
+    header = read(CALL_HEADER.size)
+    return header and _PlainUnpickler(io.BytesIO(read(*CALL_HEADER.unpack(header)))).load()
 
 
 def has_children() -> bool:

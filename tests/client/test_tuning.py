@@ -32,10 +32,10 @@ def space_of(**keys):
     return space
 
 
-def search(strategy, seconds_of, trials):
+def search(strategy, cost_of, trials):
     tried = []
     while len(tried) < trials and (point := strategy.propose()):
-        strategy.learn(point, seconds_of(point.defines))
+        strategy.learn(point, cost_of(point.defines))
         tried.append(point.defines)
     return tried
 
@@ -53,11 +53,11 @@ def test_a_strategy_proposes_each_allowed_configuration_once_but_not_those_of_an
 def test_optuna_beats_chance_in_a_space_too_large_to_list():
     space = space_of(defines={name: range(100) for name in "ABCDE"})
 
-    def seconds_of(defines):
+    def cost_of(defines):
         return 1 + math.dist([defines[name] for name in "AB"], [70, 20])
 
     late = {
-        name: sorted(map(seconds_of, search(make_strategy(name, space, 1), seconds_of, 60)[-20:]))[10]
+        name: sorted(map(cost_of, search(make_strategy(name, space, 1), cost_of, 60)[-20:]))[10]
         for name in ("random", "optuna")
     }
     assert (space.size, late["optuna"] < late["random"] / 2) == (10**10, True), late

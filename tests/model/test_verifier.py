@@ -3,7 +3,8 @@ import pytest
 from kernelfarm import Target
 from kernelfarm.model import verifier
 from kernelfarm.model.job import File, Job, Launch, Program, Source
-from kernelfarm.model.result import Resources, TaskFailedError
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import TaskFailedError
 from kernelfarm.model.tasks import Kernel, Product
 
 

@@ -6,7 +6,8 @@ from kernelfarm.history.series import series_of
 from kernelfarm.model.job import Model, Sighting
 from kernelfarm.model.overview import Context, RunSummary
 from kernelfarm.model.records import PastTiming
-from kernelfarm.model.result import Build, Resources, Result, Side, Status, Versus
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import Build, Result, Side, Status, Versus
 from kernelfarm.model.sequential_test import SignTest
 from kernelfarm.reports.formats import FORMATS
 from kernelfarm.reports.report import Report

@@ -9,7 +9,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
+from kernelfarm.model.command import Printed
 from kernelfarm.model.job import Job
+from kernelfarm.model.transcript import Transcript
 from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.build_cache import BuildCache
 from kernelfarm_tracker.journal import Journal
@@ -66,6 +68,8 @@ class Engine:
         self._streams: dict[str, Mailbox[Order]] = {}
         self._watchers: dict[str, set[Mailbox[Publish]]] = {}
         self._live_runs: dict[str, RunRecord] = {}
+        # By run. They aren't stored: after a restart, the workers send them again.
+        self.transcripts: dict[str, Transcript] = {}
         self._unnoted: list[tuple[JobRecord, float]] = []
         self._now, self._last_read = 0.0, time.monotonic()
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -124,6 +128,14 @@ class Engine:
         self._live_runs[run.id] = run
         self.journal.changes.runs.append(run)
         self.apply(events.Submitted(run.id, jobs, Owner(run.user, run.priority, group)))
+
+    def relay(self, worker: str, fence: int, piece: Printed) -> None:
+        """Keep a piece of a command's output for its run's watchers, if that worker holds the command's lease."""
+        lease = self.scheduler.leases.leases.get(fence)
+        if lease and lease.worker.instance == worker and lease.state.stage and lease.state.job.command:
+            self.transcripts.setdefault(lease.state.run, Transcript()).add(piece)
+            for mailbox in self._watchers.get(lease.state.run, ()):
+                mailbox.wake()
 
     def set_drained(self, name: str, drained: bool) -> None:
         self.journal.changes.drains[name] = drained
@@ -203,6 +215,7 @@ class Engine:
     def _publish(self, news: Publish) -> None:
         if news.is_last:
             del self._live_runs[news.run]
+            self.transcripts.pop(news.run, None)
         for mailbox in self._watchers.get(news.run, ()):
             mailbox.put(news)
 

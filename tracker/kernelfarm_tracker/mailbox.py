@@ -22,8 +22,11 @@ class Mailbox(Generic[T]):
         elif len(self._items) == 1:
             self._wake_after(_LONGEST_DELAY_S)
 
+    def wake(self) -> None:
+        self._arrived.set()
+
     async def take(self, timeout_s: float | None = None) -> list[T]:
-        """Wait for an item, and return every item that has arrived. After the timeout, the list may be empty."""
+        """Wait for an item, and return all that have arrived. After the timeout or wake(), there may be none."""
         if timeout_s is not None:
             self._wake_after(timeout_s)
         try:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgpack
 
-from kernelfarm.model.result import Resources
+from kernelfarm.model.resources import Resources
 from kernelfarm.model.tasks import Kernel, Parameter, ParameterKind, Signature
 from kernelfarm_builder.binaries.elf import BinaryError, contents, open_elf, reading
 from kernelfarm_builder.binaries.names import source_name, typed_by_symbol

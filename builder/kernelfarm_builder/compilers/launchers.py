@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from kernelfarm.model.entries import LAUNCHER_PREFIX, LIBRARIES_SECTION, find_kernel, matching
 from kernelfarm.model.languages import ENTRY_POINTER
-from kernelfarm.model.result import Resources, Status, TaskFailedError
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import Kernel
 from kernelfarm.worker.compiling import Compilation
 from kernelfarm_builder.binaries.launcher_library import LauncherLibrary, host_functions
@@ -75,7 +76,7 @@ class Launchers:
 
     def describe(self, library: LauncherLibrary, device_kernels: Sequence[Kernel]) -> tuple[Kernel, ...]:
         """Which kernels a host function launches isn't known, so each has the resources of the largest."""
-        most, found = Resources.most(each.resources for each in device_kernels), []
+        most, found = Resources.worst(each.resources for each in device_kernels), []
         on_device = {demangle(each.symbol) or each.symbol for each in device_kernels}
         for number, entry in enumerate(self._compilation.request.entries):
             if not library.has_entry(number):

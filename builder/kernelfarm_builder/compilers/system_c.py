@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelfarm.model.entries import matching
-from kernelfarm.model.job import Source
+from kernelfarm.model.job import Instrument, Source
 from kernelfarm.model.languages import CODE_START, language_of
+from kernelfarm.model.profile import Remark
 from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import BuildRequest, Product, Toolchain
@@ -17,7 +18,7 @@ from kernelfarm.model.text import from_bytes
 from kernelfarm.worker.compiling import Compilation
 from kernelfarm.worker.headers import Headers
 from kernelfarm_builder.binaries.cpu_object import ObjectFile
-from kernelfarm_builder.compilers import programs
+from kernelfarm_builder.compilers import programs, remarks
 from kernelfarm_builder.compilers.units import POINTERS_BEGIN, Pointers, Units
 from kernelfarm_builder.llvm_machine import FUNCTION_ALIGNMENT, create_machine
 
@@ -30,6 +31,7 @@ _DEFAULT_FLAGS = (
 )
 # Debug information gives the verifier each kernel's signature, and changes no code.
 _REQUIRED_FLAGS = ("-g", "-fno-lto")
+_SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer")
 # The lines that take the entries' addresses must compile under a user's -Werror. The first two silence unknown names.
 _IGNORED_WARNINGS = (
     *("pragmas", "unknown-warning-option", "redundant-decls"),
@@ -86,7 +88,7 @@ def fingerprint(request: BuildRequest) -> str:
 def build(compilation: Compilation) -> Product:
     toolchain, command = _choose(compilation.request)
     tuning, notes = _target_flags(command, compilation.request.target)
-    compiler = _Compiler(compilation, (*command, *_DEFAULT_FLAGS, *tuning))
+    compiler = _Compiler(compilation, (*command, *_DEFAULT_FLAGS, *tuning), _flags_of_instrument(compilation, command))
     folders = programs.search_folders(*command, "-x", toolchain.language)
     Headers(compilation, folders).write_shims(compilation.output / "kf_shims")
     units = Units(compilation, compiler.compile)
@@ -98,12 +100,29 @@ def build(compilation: Compilation) -> Product:
     suffix, binary = compiler.link(objects, roots) if roots else (".o", objects[0].binary)
     listing = _DEBUG_LINE.sub("", _DEBUG_SECTION.sub("", "".join(unit.assembly for unit in units.compiled)))
     artifacts = compilation.artifact(suffix, binary), compilation.artifact(".s", listing.encode())
-    log = compilation.tidy(notes + "".join(unit.log for unit in units.compiled))
-    return Product(toolchain.compiler, artifacts, kernels, log)
+    log, said = notes + "".join(unit.log for unit in units.compiled), list[Remark]()
+    if request.source.instrument == Instrument.PROFILER:
+        log, said = remarks.split(log)
+    return Product(toolchain.compiler, artifacts, kernels, compilation.tidy(log), remarks=tuple(said))
+
+
+def _flags_of_instrument(compilation: Compilation, compiler: tuple[str, ...]) -> tuple[str, ...]:
+    match compilation.request.source.instrument:
+        case Instrument.SANITIZER:
+            return _SANITIZERS
+        case Instrument.PROFILER:
+            return next((flags for flags in remarks.FLAGS if _accepts(compiler, *flags)), ())
+    return ()
+
+
+def _accepts(compiler: tuple[str, ...], *flags: str) -> bool:
+    return programs.run(*compiler, *flags, "-E", "-x", "c", os.devnull).returncode == 0
 
 
 class _Compiler:
-    def __init__(self, compilation: Compilation, command: tuple[str, ...]) -> None:
+    def __init__(self, compilation: Compilation, command: tuple[str, ...], last_flags: tuple[str, ...]) -> None:
+        """`last_flags` come after the user's, which therefore can't undo them."""
+        self._last_flags = last_flags
         self._compilation, self._source, self._output = compilation, compilation.request.source, compilation.output
         self._run = functools.partial(programs.run_step, compilation, *command)
 
@@ -116,6 +135,7 @@ class _Compiler:
                 *(f"-D{name}={value}" for name, value in compilation.macros.items()),
                 *(f"-I{folder}" for folder in source.include_dirs),
                 *_flags_for(language, source),
+                *self._last_flags,
                 *(f"-I{self._output / 'kf_shims'}", *_REQUIRED_FLAGS, f"-fdebug-prefix-map={compilation.folder}=."),
                 *(f"-fdebug-prefix-map={self._output}=.", "-MD", "-MF", depfile, "-S", "-o", assembly, "-x", language),
                 f"./{path}" if path.startswith(("-", "@")) else path,
@@ -160,7 +180,7 @@ class _Compiler:
         whole = ObjectFile(linked.read_bytes())
         if not whole.needs_dynamic_loader():
             return ".o", whole.binary
-        self._run("-shared", linked, "-o", self._output / "linked.so", *self._source.flags, "-lm")
+        self._run("-shared", linked, "-o", self._output / "linked.so", *self._source.flags, *self._last_flags, "-lm")
         return ".so", (self._output / "linked.so").read_bytes()
 
 
@@ -180,12 +200,9 @@ def _target_flags(compiler: tuple[str, ...], target_text: str) -> tuple[list[str
         features = filter(None, target.text("mattr").split(","))
         flags += [f"-mno-{each[1:]}" if each.startswith("-") else f"-m{each.lstrip('+')}" for each in features]
 
-    def accepts(*tried: str) -> bool:
-        return programs.run(*compiler, *tried, "-E", "-x", "c", os.devnull).returncode == 0
-
-    if accepts(*flags):
+    if _accepts(compiler, *flags):
         return flags, ""
     create_machine(target.text("mtriple"), cpu, target.text("mattr")).close()  # raises if a name is misspelt
-    known = list(filter(accepts, flags))
+    known = [flag for flag in flags if _accepts(compiler, flag)]
     unknown = [flag for flag in flags if flag not in known and not flag.startswith("-mno-")]
     return known, f"note: {compiler[0]} doesn't know {' '.join(unknown)}, and built without.\n" if unknown else ""

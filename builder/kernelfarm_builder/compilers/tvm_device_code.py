@@ -10,7 +10,7 @@ from types import ModuleType
 from kernelfarm.model import tvm_modules
 from kernelfarm.model.job import File, Source
 from kernelfarm.model.languages import BACKEND_OF_LANGUAGE
-from kernelfarm.model.result import Resources
+from kernelfarm.model.resources import Resources
 from kernelfarm.model.tasks import BuildRequest, Kernel, Product, Toolchain
 from kernelfarm.model.tvm_archive import ELF_MAGIC, LANGUAGE_OF_KIND, GpuBinary
 from kernelfarm.worker.compiling import Compilation
@@ -60,7 +60,7 @@ def build(compilation: Compilation, host_code: bytes, modules: bytes, entries: S
     device = _compilers(language).build(dataclasses.replace(compilation, request=request))
     device_code = (compilation.output / device.artifacts[0].path).read_bytes()
     whole = compilation.artifact(".kf.tar", GpuBinary(host_code, modules, device_code).pack())
-    most = Resources.most(each.resources for each in device.kernels)
+    most = Resources.worst(each.resources for each in device.kernels)
     kernels = tuple(dataclasses.replace(each, resources=most) for each in entries)
     return Product(f"TVM, {device.compiler}", (whole, *device.artifacts), kernels, device.log)
 

@@ -4,10 +4,12 @@ Only NVIDIA's own driver gives a UUID that is unique between hosts. Mesa's is ma
 every card without a serial number the same one. So other cards go by their host and their PCI address.
 """
 
+import re
 import uuid
 from pathlib import Path
 from typing import NamedTuple
 
+from kernelfarm.model.device import Device
 from kernelfarm.worker.host import host_id
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -35,9 +37,19 @@ def nvidia_uuid(unit: str) -> uuid.UUID | None:
         return None
 
 
+def cuda_name_of(device: Device) -> str:
+    """Return what CUDA_VISIBLE_DEVICES calls one of NVIDIA's."""
+    return f"{'MIG' if ' MIG ' in device.name else 'GPU'}-{nvidia_uuid(device.physical)}"
+
+
 def host_unit(place: PciAddress | uuid.UUID | str) -> str:
     """`place` tells the card from the others on this host."""
     return f"gpu-{host_id()}-{place}"
+
+
+def pci_address_in(unit: str) -> PciAddress | None:
+    found = re.search(r"-([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\.([0-7])$", unit.lower())
+    return PciAddress(*(int(part, 16) for part in found.groups())) if found else None
 
 
 def physical_id(units: tuple[str, ...]) -> str:

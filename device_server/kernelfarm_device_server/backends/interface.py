@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kernelfarm.model.causes import Warned
 from kernelfarm.model.device import Device
-from kernelfarm.model.job import Argument, Launch
+from kernelfarm.model.job import Argument, Instrument, Launch
 from kernelfarm.model.result import Status, TaskFailedError, Timer
 from kernelfarm.model.tasks import Entry, Offer, Product, Toolchain
 from kernelfarm.worker.compiling import Compilation
@@ -116,6 +116,17 @@ class OpenDevice(ABC, Generic[BufferType, Step]):
 
         Host code needs that, and so does a kernel that is compared with host code, or their timers would differ.
         """
+
+    def repeat(self, steps: Sequence[Step], restored: Sequence[BufferType], passes: int) -> None:
+        """Run passes as close together as the device can, with no timing."""
+        for _ in range(1 if self.batches else passes):
+            self.time(steps, restored, passes if self.batches else 1)
+
+    def run_under(self, instrument: Instrument) -> None:
+        """A tool has started this process, and nothing here will be timed. It is called before anything else."""
+
+    def mark(self) -> None:
+        """On a GPU: run a trivial kernel and wait for it, so that a profiler's list shows where a pass begins."""
 
     def host_libraries(self) -> Sequence[str]:
         """Return the paths of the host's files that the job's libs have loaded."""

@@ -42,11 +42,18 @@ def driver_release() -> str:
     return f", driver {release}" if release else ""
 
 
+@functools.cache
+def _card(identity: str) -> Any:
+    names = (f"{prefix}-{identity}" for prefix in ("GPU", "MIG") if _library())
+    return next(filter(None, (_read(_library().nvmlDeviceGetHandleByUUID, name) for name in names)), None)
+
+
+def energy_mj(identity: str) -> int | None:
+    return _read(_library().nvmlDeviceGetTotalEnergyConsumption, card) if (card := _card(identity)) else None
+
+
 def watch(identity: str) -> Watch:
-    for prefix in ("GPU", "MIG") if _library() else ():
-        if card := _read(_library().nvmlDeviceGetHandleByUUID, f"{prefix}-{identity}"):
-            return CardWatch(card)
-    return Watch()
+    return CardWatch(card) if (card := _card(identity)) else Watch()
 
 
 class CardWatch(Watch):

@@ -1,5 +1,6 @@
 """From an address in a CPU binary's code to a file and line, by its debug information."""
 
+import bisect
 import io
 import itertools
 import posixpath
@@ -13,21 +14,28 @@ from kernelfarm.model.text import from_bytes
 
 
 def find_line(binary: bytes, offsets: Sequence[int]) -> str:
-    """The offsets are from the symbol CODE_START. A line of the user's is preferred to one in a system header."""
+    """Return the first offset's that has one. A line of the user's is preferred to one in a system header."""
+    lines = lines_at(binary, offsets)
+    return min((lines[offset] for offset in offsets if offset in lines), key=posixpath.isabs, default="")
+
+
+def lines_at(binary: bytes, offsets: Sequence[int], *, only_users: bool = False) -> dict[int, str]:
+    """The offsets are from the symbol CODE_START. With `only_users`, a header's code counts as the line before it."""
     elf: Any = ELFFile(io.BytesIO(binary))
     (start,) = elf.get_section_by_name(".symtab").get_symbol_by_name(CODE_START)
-    dwarf, lines = elf.get_dwarf_info(), dict[int, str]()
+    dwarf, lines, ordered, line = elf.get_dwarf_info(), dict[int, str](), sorted(offsets), ""
     for program in filter(None, map(dwarf.line_program_for_CU, dwarf.iter_CUs())):
         is_dropped = is_first = True
         for row, following in itertools.pairwise(each.state for each in program.get_entries() if each.state):
             # The linker leaves the lines of a function that it has dropped at the address 0.
             is_dropped = row.address == 0 if is_first else is_dropped
             is_first = row.end_sequence
-            for offset in offsets if not (is_dropped or row.end_sequence) else ():
-                if row.address <= start["st_value"] + offset < following.address:
-                    lines[offset] = f"{_path(program, row.file)}:{row.line}"
-    found = [lines[offset] for offset in offsets if offset in lines]
-    return min(found, key=posixpath.isabs, default="")
+            if not (is_dropped or row.end_sequence):
+                path = _path(program, row.file)
+                line = line if only_users and (posixpath.isabs(path) or not row.line) else f"{path}:{row.line}"
+                first, last = (bisect.bisect_left(ordered, it.address - start["st_value"]) for it in (row, following))
+                lines |= dict.fromkeys(ordered[first:last] if line else (), line)
+    return lines
 
 
 def _path(program: Any, number: int) -> str:

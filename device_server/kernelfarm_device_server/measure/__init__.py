@@ -1,4 +1,4 @@
-"""The three ways of measuring: one job, a batch, and a comparison.
+"""The ways of measuring: one job, a batch, a comparison, and a job under a sanitizer.
 
 Each only chooses which steps come next. The executor carries them out.
 """
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from kernelfarm.model.causes import Warned
 from kernelfarm.model.job import File
+from kernelfarm.model.profile import Energy, Profile
 from kernelfarm.model.result import Accuracy, Sketch, Timing
 
 
@@ -14,7 +15,7 @@ from kernelfarm.model.result import Accuracy, Sketch, Timing
 class Measurement:
     """Of a job that has passed every check."""
 
-    # None for a job that is only interpreted.
+    # None for a job that is interpreted or sanitized.
     timing: Timing | None
     warnings: list[Warned] = field(default_factory=list)
     accuracy: Accuracy | None = None
@@ -24,6 +25,8 @@ class Measurement:
     ended: float | None = None
     host_files: tuple[File, ...] = ()
     sketches: tuple[Sketch, ...] = ()
+    profile: Profile | None = None
+    energy: Energy | None = None
     # In a comparison.
     baseline_host_files: tuple[File, ...] = ()
     baseline_timing: Timing | None = None

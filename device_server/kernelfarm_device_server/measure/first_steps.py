@@ -16,15 +16,18 @@ from kernelfarm_device_server.steps import Check, Describe, Digest, Fill, Footpr
 _FIRST_CALL_GRACE_S = 20.0
 
 
-async def prepare(run: Execution, save_to: Path | None = None) -> tuple[Slots, tuple[Warned, ...]]:
+async def prepare(
+    run: Execution, save_to: Path | None = None, *, opens_device: bool = True
+) -> tuple[Slots, tuple[Warned, ...]]:
     """Put the first draw in its slot. Return the job's slots, and any warnings about its arrays."""
     task, footprint = run.tasks[0], None
-    await run.open_device()
+    if opens_device:
+        await run.open_device()
     preparing = prepare_step(task, run.checker.folders.given, save_to)
     with run.compiling():
         if task.job.problem:
             _, footprint = await run.check(preparing, Describe())
-            run.slot_bytes = _vetted(footprint).slot_bytes
+            run.footprint = _vetted(footprint)
         else:
             await run.check(preparing)
     slots = Slots(task.job, footprint=footprint)
@@ -39,24 +42,18 @@ async def launch_and_check(run: Execution, slots: Slots) -> tuple[Accuracy | Non
     """Load the job, and check its first launch. Return how accurate that was, and the host's files that it uses."""
     libraries = await run.load()
     (host_files,) = await run.check(Digest(libraries)) if libraries else [()]
-    launching, checking = (
-        (LaunchFirst(slots.first), Snapshot(slots.first)),
-        Check(slots.first, FIRST_DRAW, Phase.FIRST_LAUNCH),
-    )
-    if run.is_python:
-        # The call that compiles is checked too. It says nothing of how long a call takes, so another follows.
-        with run.compiling(_first_call_limit_s(run.tasks[0].job)):
-            await run.run(*launching)
-        accuracy, _ = await run.check(checking, Fill(slots.first, FIRST_DRAW))
-        run.take_output()
-        if run.tasks[0].job.policy.interpret:
-            return accuracy, host_files
-        checking = Check(slots.first, FIRST_DRAW, Phase.SAMPLING)
+    job, launching = run.tasks[0].job, (LaunchFirst(slots.first), Snapshot(slots.first))
+    with run.compiling(_first_call_limit_s(job)):
         await run.run(*launching)
-        await run.check(checking)
-        return accuracy, host_files
-    await run.run(*launching)
-    return (await run.check(checking))[0], host_files
+    (accuracy,) = await run.check(Check(slots.first, FIRST_DRAW, Phase.FIRST_LAUNCH))
+    if run.is_python:
+        run.take_output()
+    if run.is_python and job.policy.is_timed:
+        # The call that compiles says nothing of how long a call takes, so another follows.
+        await run.check(Fill(slots.first, FIRST_DRAW))
+        await run.run(*launching)
+        await run.check(Check(slots.first, FIRST_DRAW, Phase.SAMPLING))
+    return accuracy, host_files
 
 
 async def load_again(run: Execution, slot: int) -> None:

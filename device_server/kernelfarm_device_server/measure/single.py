@@ -8,10 +8,12 @@ from kernelfarm.model.causes import Code, Phase, Warned
 from kernelfarm.model.device import DeviceKind
 from kernelfarm.model.draws import FIRST_DRAW
 from kernelfarm.model.job import Policy
-from kernelfarm.model.result import Sketch
+from kernelfarm.model.result import Accuracy, Sketch
 from kernelfarm_device_server import sampling, summaries
+from kernelfarm_device_server.attachments import Attachments
 from kernelfarm_device_server.executor import Execution
 from kernelfarm_device_server.measure import Measurement, first_steps
+from kernelfarm_device_server.measure.profile import look_further
 from kernelfarm_device_server.slots import InputSets, Slots, can_change_inputs
 from kernelfarm_device_server.steps import (
     Check,
@@ -33,23 +35,31 @@ from kernelfarm_device_server.steps import (
 RESERVE_RATIO = 4.0
 
 
-async def single(run: Execution, save_to: Path | None = None) -> Measurement:
+async def single(run: Execution, save_to: Path | None, attachments: Attachments) -> Measurement:
     job = run.tasks[0].job
     slots, about_inputs = await first_steps.prepare(run, save_to)
-    if job.policy.interpret:
-        accuracy, _ = await first_steps.launch_and_check(run, slots)
-        await _check_last_draws(run, slots, [])
-        return Measurement(None, list(about_inputs), accuracy)
+    if not job.policy.is_timed:
+        return Measurement(None, list(about_inputs), await check_untimed(run, slots))
     sets, is_rotation_asked = InputSets(job, slots), (job.policy.rotate or 0) > 1 and can_change_inputs(job)
     policy = dataclasses.replace(job.policy, samples=1) if is_rotation_asked else job.policy
     measured = await check_and_time(run, slots, sets, policy)
     if measured.learns_inputs or is_rotation_asked:
         measured = await _time_on_changing_inputs(run, slots, sets, measured)
-    (unloaded,) = await run.run(Unload())
-    await run.check(Forget())
     measured.warnings = [*about_inputs, *measured.warnings, *run.warn_of_output()]
-    await run.release_runner(for_good=not unloaded.is_reusable)
+    if job.policy.instrument or job.policy.energy:
+        await look_further(run, slots, measured, attachments)
+    # A profile leaves a signal's handler behind, or has had other runners.
+    is_reusable = not job.policy.instrument and (await run.run(Unload()))[0].is_reusable
+    await run.check(Forget())
+    await run.release_runner(for_good=not is_reusable)
     return measured
+
+
+async def check_untimed(run: Execution, slots: Slots) -> Accuracy | None:
+    """Take a job that has been prepared through the checks of its first and last draws."""
+    accuracy, _ = await first_steps.launch_and_check(run, slots)
+    await _check_last_draws(run, slots, [])
+    return accuracy
 
 
 async def check_and_time(run: Execution, slots: Slots, sets: InputSets, policy: Policy) -> Measurement:

@@ -10,7 +10,7 @@ from kernelfarm.python import extensions
 from kernelfarm.python.frameworks import Framework, open_framework
 from kernelfarm.python.interpreter import complete_interpreter
 from kernelfarm.python.without_gpu import USUAL_TARGET, pretend_gpu
-from kernelfarm_device_server.backends.identity import nvidia_uuid
+from kernelfarm_device_server.backends.identity import cuda_name_of
 
 _CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 
@@ -38,7 +38,7 @@ class DeviceAccess:
 
 def _showing(device: Device) -> dict[str, str]:
     if device.backend == "cuda":
-        return {_CUDA: f"{'MIG' if ' MIG ' in device.name else 'GPU'}-{nvidia_uuid(device.physical)}"}
+        return {_CUDA: cuda_name_of(device)}
     # HIP reads either variable, and numbers the cards that ROCR_VISIBLE_DEVICES has left.
     shown = os.environ.get(_HIP) or os.environ.get(_CUDA)
     return dict.fromkeys((_HIP, _CUDA), shown.split(",")[device.index].strip() if shown else str(device.index))

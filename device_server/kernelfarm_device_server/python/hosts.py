@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelfarm.arrays.namespaces import bytes_of, to_numpy
 from kernelfarm.model.device import Device
-from kernelfarm.model.job import Recipe
+from kernelfarm.model.job import Instrument, Recipe
 from kernelfarm.python.frameworks import Framework, View, put_together
 from kernelfarm.python.sources import Sources
 from kernelfarm_device_server import steps
@@ -24,8 +24,10 @@ from kernelfarm_device_server.runner.program import Program
 
 
 class PythonRunner(RunnerSteps):
-    def __init__(self, device: Device, arrays: str, interprets: bool, shared_memory: int) -> None:
-        self._python = PythonSession(DeviceAccess(device, interprets=interprets), arrays)
+    def __init__(
+        self, device: Device, arrays: str, instrument: Instrument | None, interprets: bool, shared_memory: int
+    ) -> None:
+        self._python = PythonSession(DeviceAccess(device, interprets=interprets), arrays, instrument)
         super().__init__(device, self._python, shared_memory)
 
     def _program_of(self, step: steps.Load) -> Program:

@@ -21,7 +21,7 @@ from kernelfarm_device_server.python.outputs import require_alike
 from kernelfarm_device_server.python.problem_draws import Given, ProblemDraw, ProblemDraws
 from kernelfarm_device_server.python.problem_slots import Placement, ProblemSlot
 from kernelfarm_device_server.python.programs import FIRST_POISON, LAST_POISON
-from kernelfarm_device_server.shared_memory import GUARD_BYTES, SlotMapping
+from kernelfarm_device_server.shared_memory import GUARD_BYTES, SlotMapping, traffic_of
 from kernelfarm_device_server.steps import Check, Fill, Footprint, Prepare, Staging
 
 _IF_CHANGE_IS_MEANT = "If it should, have the reference change it too."
@@ -48,7 +48,8 @@ class ProblemValidator:
         self._refuse_useless_check(draw, judges)
         self._framework.release_unused()  # the reference's temporaries may be most of the card, which the runner needs
         largest = max((size_of(each) for each in draw.given.arguments.buffers), default=0)
-        return Footprint(self._draws.slot_bytes, draws_after_samples(largest, draw.outputs))
+        traffic_bytes = traffic_of(draw.given.arguments.buffers) + sum(each.size_bytes for each in draw.outputs)
+        return Footprint(self._draws.slot_bytes, draws_after_samples(largest, draw.outputs), traffic_bytes)
 
     def stage(self, size_bytes: int) -> Staging | None:
         shared, self._staged = staging.allocate(self._framework, size_bytes) or (None, None)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import itertools
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from kernelfarm.model.causes import Warned
+from kernelfarm.model.job import Instrument
 from kernelfarm.model.target import Target
 from kernelfarm.python.calls import outputs_in
 from kernelfarm.python.frameworks import Framework, copy, take_apart, tensor_types
@@ -35,10 +37,10 @@ _libc = ctypes.CDLL(None)
 class TensorBuffer(Buffer):
     """An image may be on the host, or in the staging allocation."""
 
-    def __init__(self, framework: Framework, size_bytes: int) -> None:
-        self._framework, self._start = framework, 0
+    def __init__(self, framework: Framework, size_bytes: int, guard_bytes: int) -> None:
+        self._framework, self._start = framework, GUARD_BYTES - guard_bytes
         if framework.is_gpu:
-            self._memory = framework.empty(size_bytes + 2 * GUARD_BYTES)
+            self._memory = framework.empty(size_bytes + 2 * guard_bytes)
         else:
             self._fenced = fenced = CpuBuffer(size_bytes)
             self._start, accessible = fenced.accessible()
@@ -60,22 +62,25 @@ class TensorBuffer(Buffer):
 
 
 class PythonSession(OpenDevice[TensorBuffer, BoundCall]):
-    def __init__(self, access: DeviceAccess, arrays: str) -> None:
+    def __init__(self, access: DeviceAccess, arrays: str, instrument: Instrument | None) -> None:
         self.framework, device = access.framework(arrays), access.device
         self.batches, self._poison = not self.framework.is_gpu, list[int]()
         self._calls: CallTimer | None = None
         self._evictor: Any = None
+        # A sanitizer would see nothing wrong with an access to a guard zone.
+        self._guard_bytes = 0 if instrument == Instrument.SANITIZER else GUARD_BYTES
         keep_freed_memory()
         if self.framework.is_gpu:
-            touched, is_cuda = self.framework.empty(8), device.backend == "cuda"
-            self._calls = CallTimer(self.framework, lambda: _fill(touched, 0), has_cupti=is_cuda)
+            self._touch, is_cuda = functools.partial(_fill, self.framework.empty(8), 0), device.backend == "cuda"
+            # NVIDIA's tools take CUPTI's place, which only one can have.
+            self._calls = CallTimer(self.framework, self._touch, has_cupti=is_cuda and not instrument)
             self.timer = self._calls.timer
             cache_bytes = Target.parse(device.target).limit("l2_cache_size_bytes")
             self._flush_bytes = 2 * cache_bytes if cache_bytes else GPU_FLUSH_BYTES
             self.watch = nvml.watch(str(nvidia_uuid(device.physical))) if is_cuda else self.watch
 
     def allocate(self, size_bytes: int) -> TensorBuffer:
-        return TensorBuffer(self.framework, size_bytes)
+        return TensorBuffer(self.framework, size_bytes, self._guard_bytes)
 
     def poison_next_pass(self, byte: int) -> None:
         """A kernel that allocates its own outputs would otherwise often be handed its last answer, or zeros."""
@@ -86,6 +91,18 @@ class PythonSession(OpenDevice[TensorBuffer, BoundCall]):
             if restored and passes > 1:
                 return Reading(None, sum(self._time(steps, restored, 1).host_s for _ in range(passes)) / passes)
             return self._time(steps, restored, passes)
+
+    def repeat(self, steps: Sequence[BoundCall], restored: Sequence[Any], passes: int) -> None:
+        with steps[0].blame:
+            for _ in range(passes):
+                for each in restored:
+                    each.restore()
+                _run(steps, 1)
+            self.framework.synchronize()
+
+    def mark(self) -> None:
+        self._touch()
+        self.framework.synchronize()
 
     def flush_caches(self) -> None:
         if not self.framework.is_gpu:

@@ -1,22 +1,34 @@
 """The runner's steps."""
 
+import ctypes
+import functools
+import math
 import os
 import signal
 import time
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernelfarm.model.device import Device, DeviceKind
-from kernelfarm.model.job import CacheMode
+from kernelfarm.model.job import CacheMode, Instrument
 from kernelfarm.worker.runtime import has_children
 from kernelfarm_device_server import progress, steps
 from kernelfarm_device_server.backends import load_backend
 from kernelfarm_device_server.backends.interface import OpenDevice
+from kernelfarm_device_server.backends.meters import MeterError, open_meter
+from kernelfarm_device_server.runner import power
 from kernelfarm_device_server.runner.interference import CoreWatch
+from kernelfarm_device_server.runner.profiling.investigation import investigate
 from kernelfarm_device_server.runner.program import LoadedProgram, Program
 from kernelfarm_device_server.runner.timing import ProgramTimer
 from kernelfarm_device_server.shared_memory import HEADER_BYTES, RESIDENT_BYTES
 from kernelfarm_device_server.step_host import StepHost
+
+if TYPE_CHECKING:
+    from kernelfarm_device_server.runner.profiling.sampler import Sampler
+
+# However short a kernel is, starting it and restoring its buffers may take this long.
+_SHORTEST_PASS_S = 2e-6
 
 
 class RunnerSteps(StepHost, ABC):
@@ -24,7 +36,7 @@ class RunnerSteps(StepHost, ABC):
 
     def __init__(self, device: Device, session: OpenDevice[Any, Any], shared_memory: int) -> None:
         super().__init__(shared_memory)
-        self._session = session
+        self._device, self._session = device, session
         self._default_cache = CacheMode.COLD if device.kind == DeviceKind.GPU else CacheMode.WARM
         self._watch = CoreWatch() if device.kind == DeviceKind.CPU else self._session.watch
         self._settings = _process_settings()
@@ -73,6 +85,36 @@ class RunnerSteps(StepHost, ABC):
     def observe(self, step: steps.Observe) -> steps.Observations:
         return self._watch.end(step.own_s)
 
+    def measure_power(self, step: steps.MeasurePower) -> steps.Power:
+        passes = math.ceil(power.BURST_S / max(step.pass_s, _SHORTEST_PASS_S))
+        burst = functools.partial(self._session.repeat, self._program.launches, self._program.restored, passes)
+        try:
+            meter = open_meter(self._device)
+            with self._session.working():
+                return steps.Power(power.mean_watts(meter, burst, time.monotonic), meter.name)
+        except MeterError as error:
+            return steps.Power(problem=str(error))
+
+    def investigate(self, step: steps.Investigate) -> steps.Investigation:
+        return investigate(step, self._session, self._program, self._sampler())
+
+    def run_profiled(self, step: steps.RunProfiled) -> None:
+        """Nsight Compute counts between the driver's two calls, and rocprofv3's list is cut at the two marks."""
+        driver = ctypes.CDLL("libcuda.so.1") if self._device.backend == "cuda" else None
+        with self._session.working():
+            for each in self._program.restored:
+                each.restore()
+            self._session.mark()
+            if driver:
+                driver.cuProfilerStart()
+            self._session.repeat(self._program.launches, (), 1)
+            if driver:
+                driver.cuProfilerStop()
+            self._session.mark()
+
+    def _sampler(self) -> "Sampler | None":
+        return None
+
     def unload(self, step: steps.Unload) -> steps.Unloaded:
         is_reusable = self._session.release() and _process_settings() == self._settings and not has_children()
         if is_reusable:  # otherwise a thread that the kernel has left may still be using the buffers
@@ -93,13 +135,21 @@ class RunnerSteps(StepHost, ABC):
 class Runner(RunnerSteps):
     """Runs binaries, through a back end."""
 
-    def __init__(self, device: Device, shared_memory: int) -> None:
+    def __init__(self, device: Device, instrument: Instrument | None, shared_memory: int) -> None:
         backend = load_backend(device.backend)
         self._loader = backend.open(backend.locate(device))
+        if instrument:
+            self._loader.run_under(instrument)
         super().__init__(device, self._loader, shared_memory)
 
     def _program_of(self, step: steps.Load) -> Program:
+        self._binaries = step.binaries
         return LoadedProgram(self._loader, step, self._memory)
+
+    def _sampler(self) -> "Sampler":
+        from kernelfarm_device_server.runner.profiling.sampler import Sampler  # it loads LLVM and Capstone
+
+        return Sampler({address: self._binaries[digest] for digest, address in self._program.addresses.code.items()})
 
 
 def _move_to(core: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from kernelfarm.client.pairing import ComparisonRules, paired_job
 from kernelfarm.client.run import Run
-from kernelfarm.client.tuning.result import by_speed, seconds_of
+from kernelfarm.client.tuning.result import by_cost, cost_of, lack_of_energy
 from kernelfarm.client.tuning.search import UNINFORMATIVE, Search
 from kernelfarm.manifest.sweep import Point
 from kernelfarm.model.causes import Code, ComparedSide
@@ -24,13 +24,15 @@ _RETRIES = 2
 _LEADERS = 6
 # Of those, up to this many meet the quickest in turn: the next one, and any others within this ratio of it.
 _RIVALS, _NEAR = 3, 1.25
+# One of two equals wins all of this many rounds once in 32 times.
+_ENERGY_ROUNDS = 5
 
 
 def confirm(searches: Sequence[Search], rules: ComparisonRules, run: RunJobs) -> None:
     """Set each search's best and runner-up. Each round's comparisons share one run, and so one false-alarm rate."""
     for _ in range(_RETRIES):
         _time_again([(each, trial, None) for each in searches for trial in _disturbed(each)], run)
-    finals = [_Final(search, rules) for search in searches if by_speed(search.tuning.trials)]
+    finals = [_Final(search, rules) for search in searches if by_cost(search.tuning.trials)]
     _time_again([(each.search, trial, each.device) for each in finals for trial in each.leaders], run)
     for final in finals:
         final.rank()
@@ -40,6 +42,30 @@ def confirm(searches: Sequence[Search], rules: ComparisonRules, run: RunJobs) ->
             final.record(*pair, result)
         for final in finals:
             final.settle()
+
+
+def confirm_energy(searches: Sequence[Search], rules: ComparisonRules, run: RunJobs) -> None:
+    """A comparison is of times. So the leaders' energy is measured again in turn, and the medians decide."""
+    for search in (each for each in searches if by_cost(each.tuning.trials)):
+        tuning = search.tuning
+        leaders = by_cost(tuning.trials)[: 1 + _RIVALS]
+        device = leaders[0].device.id if leaders[0].device else None
+        results = run([_job_on(search, search.make_job(_point(it)), device) for it in leaders] * _ENERGY_ROUNDS).results
+        measured: list[tuple[Result, list[float]]] = []
+        for at, trial in enumerate(leaders):
+            own = results[at :: len(leaders)]
+            if (failed := next((each for each in own if not each.energy), None)) is None:
+                middle = tuning.trials[tuning.trials.index(trial)] = by_cost(own)[_ENERGY_ROUNDS // 2]
+                measured.append((middle, list(map(cost_of, own))))
+            elif failed.ok or failed.status in UNINFORMATIVE:
+                tuning.problem = lack_of_energy(tuning, failed) or f"{failed.status}: {failed.message}"
+            else:
+                _strike(search, trial, failed)
+        measured.sort(key=lambda each: cost_of(each[0]))
+        tuning.best, tuning.runner_up, *_ = *(trial for trial, _ in measured), None, None
+        if len(measured) > 1:
+            tuning.energy_ratios = [best / rival for best, rival in zip(measured[0][1], measured[1][1], strict=True)]
+        tuning.margin = tuning.margin if rules.margin is None else rules.margin
 
 
 def _disturbed(search: Search) -> list[Result]:
@@ -67,7 +93,7 @@ def _time_again(trials: Sequence[tuple[Search, Result, str | None]], run: RunJob
         is_same_device = trial.device and result.device and trial.device.id == result.device.id
         if not result.ok and result.status not in UNINFORMATIVE:
             _strike(search, trial, result)
-        elif result.ok and not (is_same_device and seconds_of(trial) < seconds_of(result)):
+        elif result.ok and not (is_same_device and cost_of(trial) < cost_of(result)):
             search.tuning.trials[search.tuning.trials.index(trial)] = result
 
 
@@ -83,7 +109,7 @@ class _Final:
     def __init__(self, search: Search, rules: ComparisonRules) -> None:
         self.search, self._rules, self._tuning = search, rules, search.tuning
         by_device: dict[str, list[Result]] = {}
-        for trial in by_speed(self._tuning.trials):
+        for trial in by_cost(self._tuning.trials):
             by_device.setdefault(trial.device.id if trial.device else "", []).append(trial)
         self.device = next(iter(by_device))
         self.leaders = [trial for own in by_device.values() for trial in own[:_LEADERS]]
@@ -94,7 +120,7 @@ class _Final:
 
     def rank(self) -> None:
         leading = [_point(each) for each in self.leaders]
-        self._ranked = sorted(by_speed(self._tuning.trials), key=lambda each: _point(each) not in leading)
+        self._ranked = sorted(by_cost(self._tuning.trials), key=lambda each: _point(each) not in leading)
 
     def next_matches(self) -> list[tuple[Result | None, Result]]:
         if self._is_settled or not self._ranked:
@@ -137,7 +163,7 @@ class _Final:
 
     def _rivals(self) -> list[Result]:
         first, *others = self._ranked[: 1 + _RIVALS]
-        return [each for at, each in enumerate(others) if not at or seconds_of(each) < _NEAR * seconds_of(first)]
+        return [each for at, each in enumerate(others) if not at or cost_of(each) < _NEAR * cost_of(first)]
 
     def _meeting(self, rival: Result | None, first: Result) -> Result | None:
         other = rival.job if rival else ""

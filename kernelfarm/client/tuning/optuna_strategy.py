@@ -39,9 +39,9 @@ class OptunaStrategy(Strategy):
             self._study.tell(trial, state=TrialState.FAIL if is_repeat else TrialState.PRUNED)
         return super().propose()
 
-    def learn(self, point: Point, seconds: float | None) -> None:
-        super().learn(point, seconds)
-        value, state = (None, TrialState.PRUNED) if seconds is None else (math.log(seconds), TrialState.COMPLETE)
+    def learn(self, point: Point, cost: float | None) -> None:
+        super().learn(point, cost)
+        value, state = (None, TrialState.PRUNED) if cost is None else (math.log(cost), TrialState.COMPLETE)
         if trial := self._asked.pop(key_of(point.defines), None):
             self._study.tell(trial, value, state)
             return

@@ -8,19 +8,21 @@ from typing import Any
 
 from kernelfarm.client.result_lists import Results
 from kernelfarm.client.tuning import t4
+from kernelfarm.model.causes import Code
 from kernelfarm.model.comparison import Comparison
 from kernelfarm.model.device import Device
 from kernelfarm.model.job import DefineValue, describe_point
 from kernelfarm.model.result import Result
-from kernelfarm.model.sequential_test import Verdict
+from kernelfarm.model.sequential_test import DEFAULT_MARGIN, Verdict
 
 
-def seconds_of(trial: Result) -> float:
-    return trial.timing.median_s if trial.timing else math.inf
+def cost_of(trial: Result) -> float:
+    """Every trial of a search for the least energy has its energy, and no trial of another search has."""
+    return trial.energy.joules if trial.energy else trial.timing.median_s if trial.timing else math.inf
 
 
-def by_speed(trials: Iterable[Result]) -> list[Result]:
-    return sorted((each for each in trials if each.timing), key=seconds_of)
+def by_cost(trials: Iterable[Result]) -> list[Result]:
+    return sorted((each for each in trials if each.timing), key=cost_of)
 
 
 @dataclass(kw_only=True)
@@ -32,6 +34,8 @@ class Tuning:
     device: Device | None = field(repr=False)
     pool: str = ""
     strategy: str
+    # "time" or "energy".
+    minimize: str = "time"
     # The defines with more than one value, and how many configurations they make before `where`.
     searched: list[str]
     space: int
@@ -47,6 +51,9 @@ class Tuning:
     runner_up: Result | None = field(default=None, repr=False)
     # Compares those two. B is the one that led before they met, and is `best` unless it proved slower.
     comparison: Comparison | None = field(default=None, repr=False)
+    # In place of that, for energy: the best's joules over the runner-up's, in each round that they were measured in.
+    energy_ratios: list[float] = field(default_factory=list, repr=False)
+    margin: float = field(default=DEFAULT_MARGIN, repr=False)
 
     @property
     def title(self) -> str:
@@ -55,6 +62,8 @@ class Tuning:
     @property
     def confirmed(self) -> bool:
         """Whether the best beat the runner-up by more than the margin, when they were timed in turn."""
+        if self.energy_ratios:
+            return max(self.energy_ratios) < 1 / (1 + self.margin) and not self.doubt
         return bool(self.comparison and self.comparison.verdict in (Verdict.FASTER, Verdict.SLOWER) and not self.doubt)
 
     def configuration(self, trial: Result) -> dict[str, DefineValue]:
@@ -66,6 +75,8 @@ class Tuning:
             "sizes",
             "pool",
             "strategy",
+            "minimize",
+            "energy_ratios",
             "searched",
             "space",
             "resumed",
@@ -84,6 +95,7 @@ class Tuning:
                 {
                     **{name: getattr(each, name) for name in ("job", "defines", "status", "message", "checked")},
                     "median_s": each.timing and each.timing.median_s,
+                    "joules": each.energy and each.energy.joules,
                 }
                 for each in self.trials
             ],
@@ -92,4 +104,12 @@ class Tuning:
     def to_t4(self) -> dict[str, Any]:
         """Return the trials in Kernel Tuner's T4 format."""
         trials = ((self.configuration(trial), trial) for trial in self.trials)
-        return t4.document(self.name, self.sizes, self.device, trials)
+        return t4.document(self.name, self.sizes, self.device, trials, self.minimize)
+
+
+def lack_of_energy(tuning: Tuning, trial: Result) -> str | None:
+    """Say why a trial that has passed can't be ranked, if it can't."""
+    if tuning.minimize != "energy" or not trial.ok or trial.energy:
+        return None
+    pairs = zip(trial.warnings, trial.warning_causes, strict=True)
+    return next((text for text, cause in pairs if cause.code == Code.NO_ENERGY), "its energy is unknown")

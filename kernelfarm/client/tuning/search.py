@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kernelfarm.client.run import Run
 from kernelfarm.client.tuning.agreement import wrote_nothing
-from kernelfarm.client.tuning.result import Tuning
+from kernelfarm.client.tuning.result import Tuning, cost_of, lack_of_energy
 from kernelfarm.client.tuning.strategies import MOST_REJECTED, Strategy
 from kernelfarm.manifest.sweep import Point
 from kernelfarm.model.errors import KernelfarmError, UsageError
@@ -52,12 +52,13 @@ class Search:
             if not self._runs:
                 return
             for result in self._runs[0]:
-                if result.status not in UNINFORMATIVE:
+                lack = lack_of_energy(self.tuning, result)
+                if result.status not in UNINFORMATIVE and not lack:
                     self._record(result)
                     self.on_trial(self.tuning)
                     continue
                 if not self._stopped.is_set():
-                    self.tuning.problem = f"{result.status}: {result.message}"
+                    self.tuning.problem = lack or f"{result.status}: {result.message}"
                     self.stop()
                 self.tuning.stop = "failed" if self.tuning.problem else "budget"
             self._runs.popleft()
@@ -94,4 +95,4 @@ class Search:
     def _record(self, result: Result) -> None:
         self.tuning.trials.append(result)
         point = Point(result.case, result.sizes, result.defines)
-        self.strategy.learn(point, result.timing.median_s if result.timing and not wrote_nothing(result) else None)
+        self.strategy.learn(point, cost_of(result) if result.timing and not wrote_nothing(result) else None)

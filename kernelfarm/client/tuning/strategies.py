@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from kernelfarm.client.tuning.space import Key, Space, key_of
 from kernelfarm.manifest.sweep import Point
 
-# Give up after this many configurations in a row break `where`. That takes some seconds, and almost none can meet it.
+# Give up after this many configurations in a row break `where`. That takes some cost, and almost none can meet it.
 MOST_REJECTED = 1_000_000
 
 
@@ -29,8 +29,8 @@ class Strategy:
         self.gave_up |= next(self._order, None) is not None
         return None
 
-    def learn(self, point: Point, seconds: float | None) -> None:
-        """Record a trial, which may come from an earlier search. `seconds` is None if it failed."""
+    def learn(self, point: Point, cost: float | None) -> None:
+        """Record a trial, which may come from an earlier search. `cost` is None if it failed."""
         self._seen.add(key_of(point.defines))
 
     def _take(self, point: Point) -> bool:

@@ -16,8 +16,8 @@ from kernelfarm.client.selection import Selection
 from kernelfarm.client.submission import Submitter, context_of, finish_or_cancel
 from kernelfarm.client.tuning import search_runs
 from kernelfarm.client.tuning.agreement import doubt_lone_winner, strike_out_dissenters
-from kernelfarm.client.tuning.confirmation import confirm
-from kernelfarm.client.tuning.result import Tuning
+from kernelfarm.client.tuning.confirmation import confirm, confirm_energy
+from kernelfarm.client.tuning.result import Tuning, lack_of_energy
 from kernelfarm.client.tuning.search import UNINFORMATIVE, Search
 from kernelfarm.client.tuning.space import Space, key_of, spaces_of
 from kernelfarm.client.tuning.strategies import Strategy, shuffled
@@ -49,8 +49,11 @@ class SearchLimits:
     trials: int | None = None
     budget: float | None = None
     resume: bool | None = None
+    minimize: str = "time"
 
     def __post_init__(self) -> None:
+        if self.minimize not in ("time", "energy"):
+            raise UsageError(f"--minimize is time or energy, not '{self.minimize}'.")
         if not (self.trials is None or (isinstance(self.trials, int) and self.trials > 0)):
             raise UsageError(f"--trials must be a whole number above 0, not {self.trials!r}.")
         if not (
@@ -79,7 +82,8 @@ class Tuner:
         limits: SearchLimits,
         overrides: Overrides,
     ) -> None:
-        self._connection, self._submitter, self._limits, self._overrides = connection, submitter, limits, overrides
+        self._connection, self._submitter, self._limits = connection, submitter, limits
+        self._overrides = dataclasses.replace(overrides, energy=limits.minimize == "energy")
         if len(found := selection.benchmarks) > 1:
             raise UsageError(f"a search is of one benchmark, and that is {len(found)}. Name one manifest.")
         self._definition, self._seed = found[0]._definition, overrides.seed or 0
@@ -119,9 +123,8 @@ class Tuner:
         _run_all(searches, self._limits.budget)
         for search in searches:
             strike_out_dissenters(search.tuning)
-        confirm(
-            searches, rules, lambda jobs: finish_or_cancel(self._submit(runs.context(search_runs.CONFIRMING), jobs))
-        )
+        choose = confirm_energy if self._limits.minimize == "energy" else confirm
+        choose(searches, rules, lambda jobs: finish_or_cancel(self._submit(runs.context(search_runs.CONFIRMING), jobs)))
         for tuning in tunings:
             doubt_lone_winner(tuning)
         return tunings
@@ -154,6 +157,7 @@ class Tuner:
             device=found.device,
             pool=found.pool,
             strategy=self._limits.chosen_strategy,
+            minimize=self._limits.minimize,
             searched=space.searched,
             space=space.size,
         )
@@ -210,7 +214,7 @@ def _adopt(searches: Sequence[Search], earlier: Sequence[Result]) -> None:
         usable = {
             key_of(each.defines): each
             for each in earlier
-            if each.status not in UNINFORMATIVE and each.sizes == sizes
+            if each.status not in UNINFORMATIVE and each.sizes == sizes and not lack_of_energy(search.tuning, each)
             if each.device and device and each.device.model == device.model and each.pool == search.tuning.pool
         }
         # If every earlier trial failed, the farm may have been at fault, so try them all again.

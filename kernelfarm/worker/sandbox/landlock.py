@@ -30,11 +30,12 @@ def version() -> int:
     return max(int(_libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_VERSION)), 0)
 
 
-def restrict(rules: Iterable[tuple[str, int]]) -> None:
+def restrict(rules: Iterable[tuple[str, int]], *, allows_tcp: bool = False) -> None:
     """Leave this thread, and all that it starts, only these rights below these paths. Missing ones are passed over."""
     known = version()
     handled = (1 << _KINDS_BY_VERSION.get(known, 16)) - 1
-    attributes = struct.pack("QQQ", handled, _TCP * (known >= _TCP_SINCE), _SCOPES * (known >= SCOPES_SINCE))
+    network = _TCP if known >= _TCP_SINCE and not allows_tcp else 0
+    attributes = struct.pack("QQQ", handled, network, _SCOPES * (known >= SCOPES_SINCE))
     ruleset = _call(_CREATE_RULESET, attributes, ctypes.c_size_t(len(attributes)), 0)
     for path, rights in rules:
         try:

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kernelfarm.model.backends import sandbox_needs
+from kernelfarm.worker.sandbox import namespaces
 from kernelfarm.worker.sandbox.landlock import LIST, OWN, READ, USE
-from kernelfarm.worker.sandbox.policy import SandboxPolicy
+from kernelfarm.worker.sandbox.policy import Allowances, SandboxPolicy
 
 Rules = list[tuple[str, int]]
 
@@ -17,6 +18,7 @@ _SYSTEM = "/usr /lib /lib32 /lib64 /bin /sbin /opt /nix/store /sys"
 _IN_ETC = "ld.so.cache ld.so.conf ld.so.conf.d ld.so.preload localtime os-release"
 # Not the rest of /proc, which has other processes' command lines.
 _IN_PROC = "cpuinfo meminfo stat loadavg version filesystems devices modules misc sys driver"
+_NAMING_HOSTS = ("hosts", "nsswitch.conf")
 _HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 _ACCELERATORS = tuple(sandbox_needs("devices"))
 # Each holds paths, with colons between them.
@@ -43,9 +45,17 @@ def common_rules(policy: SandboxPolicy) -> Rules:
     ]
 
 
-def device_rules() -> Rules:
+def device_rules(hidden: Iterable[str] = ()) -> Rules:
     """Found anew for each child, since a driver makes its device files when it is first used."""
-    return [(str(path), USE) for path in Path("/dev").iterdir() if path.name.startswith(_ACCELERATORS)]
+    files = (path for path in Path("/dev").iterdir() if path.name.startswith(_ACCELERATORS))
+    return [(path, USE) for path in _around(list(map(Path, hidden)), files)]
+
+
+def supervised_rules(policy: SandboxPolicy, allowances: Allowances) -> Rules:
+    hidden = [Path(path).resolve() for path in (*policy.hidden, policy.home)]
+    networking = [(namespaces.SHARED_MEMORY, OWN), *((f"/etc/{name}", READ) for name in _NAMING_HOSTS)]
+    tools = [(path, READ) for path in _around(hidden, map(Path, allowances.readable))]
+    return [*tools, *networking] if allowances.has_namespaces else tools
 
 
 def _compilers_homes() -> Iterator[str]:

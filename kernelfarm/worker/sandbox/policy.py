@@ -57,6 +57,18 @@ class SandboxFolders(NamedTuple):
     trusted: bool
 
 
+@dataclass(frozen=True)
+class Allowances:
+    """How the sandbox differs for a program that runs under a supervisor."""
+
+    # A tool's own installation.
+    readable: tuple[str, ...] = ()
+    # The device files of the cards that it has no lease on.
+    hidden_devices: tuple[str, ...] = ()
+    # A loopback and a /dev/shm of its own. It gets those only if the host allows.
+    has_namespaces: bool = False
+
+
 def find_level(mode: str, *, is_shared: bool = False) -> str:
     """A worker `is_shared` if its tracker has tokens. Others' code then runs beside its secrets."""
     if mode not in MODES:

@@ -4,14 +4,17 @@ import contextlib
 import ctypes
 import errno
 import functools
+import itertools
 import os
 import socket
 from typing import Any
 
-_ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
-_NOT_EQUAL, _MASKED_EQUAL = 1, 7
+_ALLOW, _ERRNO, _NOTIFY = 0x7FFF0000, 0x00050000, 0x7FC00000
+_NOT_EQUAL, _EQUAL, _GREATER, _MASKED_EQUAL = 1, 4, 6, 7
 _KEEP_SPECULATION, _OPTIMISE, _AS_TREE = 7, 8, 2
-_CLONE_NEWUSER, _SOCKET_TYPE_MASK = 0x10000000, 0xF
+_CLONE_NEWUSER, _TYPE_MASK = 0x10000000, 0xF
+# Before its third version, Landlock lets a file that is opened for reading be emptied.
+EMPTYING_MASK = os.O_ACCMODE | os.O_TRUNC
 
 _REFUSED = {
     # Reaching into other processes, the kernel, or another view of the files.
@@ -31,11 +34,16 @@ _REFUSED = {
     # Linkers, caches and ninja expect these to work, and nothing depends on their effect.
     0: "chmod fchmod fchmodat utimensat setpgid",
 }
+_FCHMODAT2 = 452
 # fchmodat2, setxattrat and removexattrat, which have these numbers everywhere and which older libraries can't name.
-_REFUSED_BY_NUMBER = {452: 0, 463: errno.EPERM, 466: errno.EPERM}
+_REFUSED_BY_NUMBER = {_FCHMODAT2: 0, 463: errno.EPERM, 466: errno.EPERM}
 # In each, a first argument of 0 means the caller.
 _ONLY_ON_ITSELF = "prlimit64 setpriority sched_setscheduler sched_setparam sched_setattr migrate_pages move_pages"
-_SIGNALLING = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+SIGNALLING = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+# Under a supervisor, these go to its broker.
+BROKERED = ("open", "openat", "chmod", "fchmod", "fchmodat", "utimensat", "connect", *SIGNALLING)
+# There these have no effect, since tar, cp and launchers of processes give up if they fail.
+_IGNORED_UNDER_SUPERVISOR = ("setsid", "chown", "fchown", "lchown", "fchownat")
 
 
 class _Comparison(ctypes.Structure):
@@ -56,46 +64,60 @@ def is_available() -> bool:
     return _library() is not None and _library().seccomp_api_get() >= 2
 
 
-def restrict(*, signals_too: bool) -> None:
-    """With `signals_too`, this process and those that it starts can signal only this one."""
+def number_of(call: str) -> int:
+    """It is negative if this architecture has no such call."""
+    return int(_library().seccomp_syscall_resolve_name(call.encode()))
+
+
+def restrict(*, signals_too: bool, is_supervised: bool = False, has_loopback: bool = False) -> int | None:
+    """With `signals_too`, this process and those that it starts can signal only this one.
+
+    Under a supervisor, return the descriptor on which its broker is to listen.
+    """
     library = _library()
     context = ctypes.c_void_p(library.seccomp_init(ctypes.c_uint32(_ALLOW)))
     # Older kernels slow every store of a filtered process down unless told not to, which would change timings.
     library.seccomp_attr_set(context, _KEEP_SPECULATION, 1)
     library.seccomp_attr_set(context, _OPTIMISE, _AS_TREE)
 
-    def refuse(call: str | int, error: int, *when: _Comparison) -> None:
-        number = library.seccomp_syscall_resolve_name(call.encode()) if isinstance(call, str) else call
-        if number >= 0:  # or this architecture has no such call
-            _check(
-                library.seccomp_rule_add_array(
-                    context, _ERRNO | error, number, len(when), (_Comparison * len(when))(*when)
-                )
-            )
+    def add(action: int, call: str | int, *when: _Comparison) -> None:
+        if (number := number_of(call) if isinstance(call, str) else call) >= 0:
+            conditions = (_Comparison * len(when))(*when)
+            _check(library.seccomp_rule_add_array(context, ctypes.c_uint32(action), number, len(when), conditions))
 
-    for error, calls in _REFUSED.items():
-        for call in calls.split():
-            refuse(call, error)
-    for number, error in _REFUSED_BY_NUMBER.items():
-        refuse(number, error)
+    def refuse(call: str | int, error: int, *when: _Comparison) -> None:
+        add(_ERRNO | error, call, *when)
+
+    actions: dict[str | int, int] = {call: _ERRNO | error for error, own in _REFUSED.items() for call in own.split()}
+    actions |= {number: _ERRNO | error for number, error in _REFUSED_BY_NUMBER.items()}
+    if is_supervised:
+        actions.update(dict.fromkeys(BROKERED, _NOTIFY))
+        actions.update(dict.fromkeys(_IGNORED_UNDER_SUPERVISOR, _ERRNO))
+        actions[_FCHMODAT2] = _ERRNO | errno.ENOSYS
+    for call, action in actions.items():
+        add(action, call)
+    families = {socket.AF_UNIX, *((socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK) if has_loopback else ())}
     for call in ("socket", "socketpair"):
-        refuse(call, errno.EACCES, _Comparison(0, _NOT_EQUAL, socket.AF_UNIX))
+        refuse(call, errno.EACCES, _Comparison(0, _GREATER, max(families)))
+        for family in set(range(max(families))) - families:
+            refuse(call, errno.EACCES, _Comparison(0, _EQUAL, family))
         # A datagram needs no connect. For a Unix socket, "raw" is another name for that.
-        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
-            refuse(call, errno.EACCES, _Comparison(1, _MASKED_EQUAL, _SOCKET_TYPE_MASK, kind))
+        for family, kind in itertools.product(families - {socket.AF_NETLINK}, (socket.SOCK_DGRAM, socket.SOCK_RAW)):
+            refuse(call, errno.EACCES, _Comparison(0, _EQUAL, family), _Comparison(1, _MASKED_EQUAL, _TYPE_MASK, kind))
     refuse("clone", errno.EPERM, _Comparison(0, _MASKED_EQUAL, _CLONE_NEWUSER, _CLONE_NEWUSER))
     for call in _ONLY_ON_ITSELF.split():
         refuse(call, errno.EPERM, _Comparison(0, _NOT_EQUAL, 0))
     refuse("setpriority", errno.EPERM, _Comparison(1, _NOT_EQUAL, 0))
-    # Before its third version, Landlock lets a file that is opened for reading be emptied.
-    for call, flags in (("open", 1), ("openat", 2)):
-        for not_for_writing in (os.O_RDONLY, os.O_ACCMODE):
-            emptying = _Comparison(flags, _MASKED_EQUAL, os.O_ACCMODE | os.O_TRUNC, not_for_writing | os.O_TRUNC)
-            refuse(call, errno.EACCES, emptying)
-    for call in _SIGNALLING.split() if signals_too else ():
-        refuse(call, errno.EPERM, _Comparison(0, _NOT_EQUAL, os.getpid()))
+    if not is_supervised:  # otherwise the broker sees to these
+        for call, flags in (("open", 1), ("openat", 2)):
+            for mode in (os.O_RDONLY, os.O_ACCMODE):
+                refuse(call, errno.EACCES, _Comparison(flags, _MASKED_EQUAL, EMPTYING_MASK, mode | os.O_TRUNC))
+        for call in SIGNALLING if signals_too else ():
+            refuse(call, errno.EPERM, _Comparison(0, _NOT_EQUAL, os.getpid()))
     _check(library.seccomp_load(context))
+    listener: int | None = library.seccomp_notify_fd(context) if is_supervised else None
     library.seccomp_release(context)
+    return listener
 
 
 def _check(result: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from grpc import StatusCode
 
 from kernelfarm.model.access import HIGHEST_PRIORITY, LOWEST_PRIORITY, Quota
+from kernelfarm.model.command import Command
 from kernelfarm.model.job import Job
 from kernelfarm.model.limits import LimitError, Limits
 from kernelfarm_tracker.access.keyring import Caller
@@ -50,10 +51,12 @@ class Admission:
             amounts = f"{unfinished[user] + count} unfinished jobs, and the quota of jobs is {quota.jobs}"
             raise LimitError(f"'{user}' would have {amounts}. {remedy}")
 
-    def check_jobs(self, jobs: Sequence[Job]) -> None:
+    def check_jobs(self, caller: Caller, jobs: Sequence[Job]) -> None:
         """Check each job's sizes and timeouts. The jobs' blobs must already be in the store."""
         require, size_of = self.limits.require, self._engine.blobs.size_of
         for job in jobs:
+            if job.command:
+                self._check_command(caller.token.name, job.command, len(jobs))
             buffer_bytes = sum(buffer.size_bytes for side in job.sides for buffer in side.buffers)
             seconds = max(job.policy.timeout_s, job.policy.build_timeout_s)
             if job.pairing and job.pairing.budget_s:
@@ -64,6 +67,18 @@ class Admission:
         for source in {source for program in programs for source in program.sources}:
             size = sum(size_of(file.digest) for file in source.files)
             require("source_bytes", size, f"{source.path[:200]} has", f"Make it smaller, {_RAISE_IT}")
+
+    def _check_command(self, user: str, command: Command, jobs: int) -> None:
+        if jobs > 1:
+            raise RefusalError(StatusCode.INVALID_ARGUMENT, "a command must be its run's only job.")
+        size_bytes = sum(self._engine.blobs.size_of(each.digest) for each in command.files if not each.link)
+        for name, amount in (("command_files", len(command.files)), ("command_bytes", size_bytes)):
+            self.limits.require(name, amount, "there are", f"Name fewer with --send, {_RAISE_IT}")
+        if (quota := self.quotas.get(user, Quota(user)).devices) is None:
+            self.limits.require("user_devices", command.devices, "it asks for", f"Lower --devices, {_RAISE_IT}")
+        elif command.devices > quota:
+            amounts = f"{command.devices} devices, and the quota of '{user}' is {quota}"
+            raise LimitError(f"it asks for {amounts}. Lower --devices, {_RAISE_IT}")
 
     def _tell_scheduler(self) -> None:
         by_user = {user: quota.devices for user, quota in self.quotas.items() if quota.devices is not None}

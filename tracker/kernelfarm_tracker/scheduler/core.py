@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import assert_never
 
+from kernelfarm.model import diagnosis
 from kernelfarm.model.job import Job
 from kernelfarm.model.result import Result, Status
 from kernelfarm.model.tasks import DEVICE_SERVER, Outcome, WorkerInfo
@@ -152,7 +153,7 @@ class Scheduler:
         self._out.append(Welcome(worker.instance, worker.info.name))
         self._requeue_orphans()
         for fence in worker.phases.keys() - held:  # the assignment was lost with a broken stream
-            self._end_task(fence, Outcome(status=Status.LOST), counts=False)
+            self._end_task(fence, Outcome(status=Status.LOST), counts=False, was_received=False)
         self._out.extend(Stop(worker.instance, fence) for fence in sorted(held) if not self._is_wanted(worker, fence))
         leases = filter(None, map(self.leases.leases.get, worker.phases))
         self._out.extend(Recall(worker.instance, lease.fence) for lease in leases if lease.recalled)
@@ -196,17 +197,24 @@ class Scheduler:
             build = self.builds.leases[outcome.fence][1]
             has_product = bool(outcome.product and (outcome.product.artifacts or build.request.job))
             whole = outcome.status == Status.OK if build.candidate else has_product
-        elif (state := self.leases.leases[outcome.fence].state).job.policy.interpret:
+        elif (state := self.leases.leases[outcome.fence].state).job.command or not state.job.policy.is_timed:
             whole = outcome.status == Status.OK and outcome.lease is not None and outcome.timing is None
         else:
             versus = state.partial_result().versus
             is_paired = bool(versus and versus.is_paired)
             whole = bool(outcome.timing and outcome.timing.median_s > 0) and is_paired == paired_jobs.is_whole(outcome)
         if outcome.status == Status.LOST:
-            return _lost(worker, f"failed: {outcome.message}")
+            return self._lost(worker, outcome.fence, f"failed: {outcome.message}")
         if outcome.status == Status.CANCELLED or whole != (outcome.status == Status.OK):
-            return _lost(worker, "gave up the task without an answer")
+            return self._lost(worker, outcome.fence, "gave up the task without an answer")
         return outcome
+
+    def _lost(self, worker: Worker, fence: int, what_happened: str) -> Outcome:
+        message = f"the {worker.info.role} '{worker.info.name}' {what_happened}"
+        if (lease := self.leases.leases.get(fence)) and lease.state.job.command:
+            fate = "The command may have run, in whole or in part, so it was not started again."
+            return Outcome(status=Status.LOST, message=f"{message.rstrip('.')}. {fate}")
+        return Outcome(status=Status.LOST, message=f"on the last of {MAX_ATTEMPTS} tries, {message}")
 
     def _remove(self, worker: Worker, what_happened: str, *, counts: bool = True) -> None:
         self.registry.remove(worker)
@@ -217,13 +225,13 @@ class Scheduler:
         self._requeue_orphans()
         for fence in sorted(worker.phases, reverse=True):  # last first, or each would look started in turn
             is_prefetched = fence in self.leases.leases and self.leases.leases[fence].is_prefetched
-            self._end_task(fence, _lost(worker, what_happened), counts=counts and not is_prefetched)
+            self._end_task(fence, self._lost(worker, fence, what_happened), counts=counts and not is_prefetched)
 
     def _requeue_orphans(self) -> None:
         for state in self.dispatcher.refresh():
             self._pipeline.start(state, self._now)
 
-    def _end_task(self, fence: int, outcome: Outcome, *, counts: bool = True) -> None:
+    def _end_task(self, fence: int, outcome: Outcome, *, counts: bool = True, was_received: bool = True) -> None:
         if fence in self.builds.leases:
             self.builds.report(fence, outcome, counts=counts)
             return
@@ -233,6 +241,9 @@ class Scheduler:
         state.attempts -= not counts
         device = state.partial_result().device
         assert device
+        if state.job.command and was_received:  # it may not be repeatable
+            self.jobs.finish(state, _result_of(state, outcome))
+            return
         if outcome.status == Status.LOST and state.attempts < MAX_ATTEMPTS:
             state.lost_on |= {device.server} if counts else set()
             self._run_again(state)
@@ -268,9 +279,9 @@ class Scheduler:
 
 
 def _result_of(state: JobState, outcome: Outcome) -> Result:
-    unused = state.unused_defines()
+    unused, so_far = state.unused_defines(), state.partial_result(outcome.status, outcome.message)
     result = dataclasses.replace(
-        state.partial_result(outcome.status, outcome.message),
+        so_far,
         checked=outcome.checked,
         check=outcome.check,
         cause=outcome.cause,
@@ -281,10 +292,9 @@ def _result_of(state: JobState, outcome: Outcome) -> Result:
         arrays=outcome.arrays,
         host_files=outcome.host_files,
         sketches=outcome.sketches,
+        profile=so_far.profile and diagnosis.with_findings(so_far.profile, outcome.profile),
+        artifacts=outcome.artifacts,
+        energy=outcome.energy,
+        command=outcome.command,
     )
     return paired_jobs.conclude(state.job, result, outcome)
-
-
-def _lost(worker: Worker, what_happened: str) -> Outcome:
-    message = f"on the last of {MAX_ATTEMPTS} tries, the {worker.info.role} '{worker.info.name}' {what_happened}"
-    return Outcome(status=Status.LOST, message=message)

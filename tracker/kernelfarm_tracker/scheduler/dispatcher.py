@@ -11,7 +11,7 @@ from kernelfarm_tracker.scheduler.jobs import JobState, JobTable
 from kernelfarm_tracker.scheduler.leases import LeaseTable
 from kernelfarm_tracker.scheduler.prefetch import Prefetcher
 from kernelfarm_tracker.scheduler.ready_queues import Pool, ReadyQueue, ReadyQueues, RunQueue
-from kernelfarm_tracker.scheduler.registry import Registry, Slot
+from kernelfarm_tracker.scheduler.registry import Registry, Slot, Worker
 from kernelfarm_tracker.scheduler.round_robin import round_robin
 
 # A run that has waited this long without a lease counts as one priority higher, so that none waits for ever.
@@ -74,11 +74,17 @@ class Dispatcher:
             queue.reopen_all()
 
     def dispatch(self) -> None:
-        reserved: set[str] = set()
-        while self._may_have_work and (claims := list(self._claims(reserved))):
+        reserved, users, runs = set[str](), set[str](), set[str]()
+        while self._may_have_work and (claims := list(self._claims(reserved, users, runs))):
             run_queue, queue, slot = self._strongest(claims)
-            if self._free_units(slot, reserved) == len(slot.offer.units):
+            state = run_queue.jobs[0]
+            if self._leases.full_quota(state.owner.user, state.job.devices) is not None:
+                users.add(state.owner.user)  # or the user's single jobs would keep their quota full
+            elif self._free_units(slot, reserved) == len(slot.units):
                 self.prefetcher.lease_added(self._leases.grant(self.queues.take(run_queue, self._now()), slot))
+            elif slot.others:  # only its server's devices wait for the rest
+                reserved.update(slot.units)
+                runs.add(state.run)
             else:  # reserve the units, or jobs on single cores could starve a job that needs all of them
                 reserved.update(unit for each in queue.slots if each.worker.accepts for unit in each.offer.units)
         self._may_have_work = False
@@ -100,11 +106,28 @@ class Dispatcher:
                 by_user.setdefault(run_queue.jobs[0].owner.user, []).append(run_queue)
             yield from round_robin(round_robin(run_queue.jobs for run_queue in own) for own in by_user.values())
 
-    def _claims(self, reserved: set[str]) -> Iterator[_Claim]:
-        """Yield each run that could use a free device, or failing that a device with some of its cores free."""
-        for queue in self.queues.by_pool.values():
-            if best := self._best_slot(queue, reserved):
-                yield from (_Claim(run_queue, queue, best) for run_queue in self._contenders(queue))
+    def _claims(self, reserved: set[str], users: set[str], runs: set[str]) -> Iterator[_Claim]:
+        """Yield each run that could use a free device, or failing that a device with some of its cores free.
+
+        Those users and runs are passed over.
+        """
+        for pool, queue in self.queues.by_pool.items():
+            best = self._best_slot(queue, reserved) if pool.devices == 1 else self._best_gang(queue, pool, reserved)
+            for run, run_queue in queue.run_queues.items() if best else ():
+                user = run_queue.jobs[0].owner.user
+                if best and user not in users and run not in runs and self._leases.may_ask(user, pool.devices):
+                    yield _Claim(run_queue, queue, best)
+
+    def _best_gang(self, queue: ReadyQueue, pool: Pool, reserved: set[str]) -> Slot | None:
+        """Return the devices of the server that has the most of them free, if any has one."""
+        by_worker: dict[Worker, list[Slot]] = {}
+        for slot in sorted(queue.slots, key=lambda slot: not self._free_units(slot, reserved)):
+            if slot.worker.accepts:
+                by_worker.setdefault(slot.worker, []).append(slot)
+        enough = (own[: pool.devices] for own in by_worker.values() if len(own) >= pool.devices)
+        gangs = (first._replace(others=tuple(each.offer for each in rest)) for first, *rest in enough)
+        best = max(gangs, key=lambda gang: self._free_units(gang, reserved), default=None)
+        return best if best and self._free_units(best, reserved) else None
 
     def _best_slot(self, queue: ReadyQueue, reserved: set[str]) -> Slot | None:
         partly_free = None
@@ -118,13 +141,6 @@ class Dispatcher:
                 partly_free = partly_free or slot
         return partly_free
 
-    def _contenders(self, queue: ReadyQueue) -> Iterator[RunQueue]:
-        return (
-            run_queue
-            for run_queue in queue.run_queues.values()
-            if self._leases.full_quota(run_queue.jobs[0].owner.user) is None
-        )
-
     def _strongest(self, claims: list[_Claim]) -> _Claim:
         top = max(claim.run_queue.jobs[0].owner.priority for claim in claims)
         return (
@@ -137,11 +153,11 @@ class Dispatcher:
         """The lowest rank goes first. Aging stops at the top priority, so it never reorders runs of equal priority."""
         state, now = run_queue.jobs[0], self._now()
         priority = min(state.owner.priority + (now - run_queue.since) // AGING_S, top_priority)
-        user_debt, run_debt = self._leases.share.debts(slot.offer.units, state, now)
+        user_debt, run_debt = self._leases.share.debts(slot.units, state, now)
         held, held_by_run = self._leases.held[state.owner.user], self._leases.held_by_run[state.run]
         # A job that is being run again has a queue of its own, and mustn't lose its place in its run by that.
         is_new = not (state.doubt or state.lost_on)
         return -priority, user_debt, held, run_debt, held_by_run, is_new, run_queue.since, *state.order
 
     def _free_units(self, slot: Slot, reserved: Container[str]) -> int:
-        return sum(unit not in reserved and unit not in self._leases.holders for unit in slot.offer.units)
+        return sum(unit not in reserved and unit not in self._leases.holders for unit in slot.units)

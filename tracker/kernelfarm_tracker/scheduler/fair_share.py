@@ -50,6 +50,17 @@ class FairShare:
 
     def debts(self, units: Units, job: JobState, now: float) -> tuple[float, float]:
         """Return what the job's user owes the other users, and what its run owes that user's other runs."""
+        return max(self._debts_on(device, job, now) for device in _devices_in(units, job))
+
+    def begin(self, units: Units, job: JobState, now: float) -> None:
+        for device in _devices_in(units, job):
+            self._begin_on(device, job, now)
+
+    def end(self, units: Units, job: JobState, seconds: float, now: float, *, was_last: bool) -> None:
+        for device in _devices_in(units, job):
+            self._end_on(device, job, seconds, now, was_last=was_last)
+
+    def _debts_on(self, units: Units, job: JobState, now: float) -> tuple[float, float]:
         if (account := self._accounts.get(units)) is None:
             return 0.0, 0.0
         user, idle_s = job.owner.user, account.idle_s(now)
@@ -57,7 +68,7 @@ class FairShare:
         owed = max(account.users.get(user, 0.0) - idle_s, 0.0)
         return min(owed, _NEXT_TO_NOTHING_S) if account.is_slice_of(user, now) else owed, max(own - idle_s, 0.0)
 
-    def begin(self, units: Units, job: JobState, now: float) -> None:
+    def _begin_on(self, units: Units, job: JobState, now: float) -> None:
         """Start a lease. A user who begins a time slice becomes the zero that the others' debts are measured from."""
         account, user = self._accounts.setdefault(units, _Account()), job.owner.user
         idle_s, account.idle_since = account.idle_s(now), None
@@ -71,7 +82,7 @@ class FairShare:
             if not runs:
                 del account.runs[name]
 
-    def end(self, units: Units, job: JobState, seconds: float, now: float, *, was_last: bool) -> None:
+    def _end_on(self, units: Units, job: JobState, seconds: float, now: float, *, was_last: bool) -> None:
         account, user, seconds = self._accounts[units], job.owner.user, max(seconds, _LEAST_CHARGE_S)
         account.idle_since = now
         account.users[user] = account.users.get(user, 0.0) + seconds
@@ -86,3 +97,8 @@ class FairShare:
             for units, account in self._accounts.items()
             if units in devices or account.idle_since is None
         }
+
+
+def _devices_in(units: Units, job: JobState) -> list[Units]:
+    """A job that holds several cards is charged on each of them."""
+    return [units] if job.job.devices == 1 else [(unit,) for unit in units]

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from kernelfarm.model import diagnosis
 from kernelfarm.model.causes import Cause, Code, ComparedSide, Warned, name_side
 from kernelfarm.model.device import Device
 from kernelfarm.model.environments import wishes_of
 from kernelfarm.model.job import Job, Model, Program
 from kernelfarm.model.overview import Stage
+from kernelfarm.model.profile import Profile
 from kernelfarm.model.result import Build, Result, Status, Versus
 from kernelfarm.model.selector import Selector
 from kernelfarm.model.tasks import Entry, Offer, Product
@@ -53,6 +55,7 @@ class JobState:
     # From QUEUED on.
     entries: tuple[Entry, ...] = ()
     build: Build | None = None
+    profile: Profile | None = None
     # A compared job goes through the fields above twice: first for A, which is then put here, and then for B.
     baseline: BuiltSide | None = None
     # A's status and message, once B is to be measured without it.
@@ -66,6 +69,11 @@ class JobState:
 
     def __post_init__(self) -> None:
         self.wishes = wishes_of(self.job)
+
+    @property
+    def wanted(self) -> tuple[str, tuple[str, ...], str, Wishes, int]:
+        """What decides which devices it can run on, as Registry.matching takes that."""
+        return self.job.placement.selector, self.job.backends, self.owner.group, self.wishes, self.job.devices
 
     @property
     def builds_baseline(self) -> bool:
@@ -86,7 +94,7 @@ class JobState:
 
     def unused_defines(self) -> list[Warned]:
         """Return a warning for each define that its generated kernels had no use for."""
-        build = self.partial_result().build if self.job.programs[0].is_generated else None
+        build = self.partial_result().build if any(each.is_generated for each in self.job.programs) else None
         unused = [name for name in self.job.defines if build and name not in build.defines]
         return [
             Warned(Code.UNUSED_DEFINE, f"{name} changes none of this job's kernels on this device") for name in unused
@@ -117,6 +125,7 @@ class JobState:
             provenance=job.provenance,
             varied=job.varied,
             pool=Selector.parse(job.placement.selector).pool,
+            profile=self.profile,
         )
 
     def _versus(self, device: Device | None) -> Versus | None:
@@ -164,6 +173,8 @@ class JobTable:
             self._peak_rates.learn(state.job.probe, result)
         if result.device and (device := self._peak_rates.of(result.device)) is not result.device:
             result = dataclasses.replace(result, device=device)
+        if result.profile:
+            result = diagnosis.conclude(result)
         run = self.runs[state.run]
         del run.unfinished[state.id]
         self.unfinished_by_user[state.owner.user] -= 1

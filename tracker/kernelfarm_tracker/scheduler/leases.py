@@ -30,31 +30,37 @@ class LeaseTable:
         self.held, self.held_by_run = Counter[str](), Counter[str]()
         self.quotas = QuotasSet(None, {})
 
-    def full_quota(self, user: str) -> int | None:
-        """Return the user's quota of devices if they have reached it, or else None."""
+    def full_quota(self, user: str, wanted: int = 1) -> int | None:
+        """Return the user's quota of devices if it has no room for that many more, or else None."""
         quota = self.quotas.by_user.get(user, self.quotas.usual)
-        return quota if quota is not None and self.held[user] >= quota else None
+        return quota if quota is not None and self.held[user] + wanted > quota else None
+
+    def may_ask(self, user: str, wanted: int) -> bool:
+        """Whether the user's quota has any room, and could have enough."""
+        quota = self.quotas.by_user.get(user, self.quotas.usual)
+        return quota is None or (self.held[user] < quota and wanted <= quota)
 
     def grant(self, state: JobState, slot: Slot) -> LeaseBatch:
-        assert state.program
         fence, device = self._new_fence(), slot.offer.device
         state.offer = slot.offer
         state.attempts += 1
-        if state.wishes and state.build:
+        if state.wishes and state.program and state.build:
             state.build = python_builds.as_built_on(slot.worker, state.job, state.program, state.build)
         if state.wishes and (old := state.baseline):
             state.baseline = old._replace(
                 build=python_builds.as_built_on(slot.worker, state.job, old.program, old.build)
             )
         so_far = state.partial_result()
-        batch = self.hold(state, slot.worker, LeaseRecord(fence, slot.worker.instance, slot.offer.units, so_far))
+        batch = self.hold(state, slot.worker, LeaseRecord(fence, slot.worker.instance, slot.units, so_far))
         if batch.slot is None:
             batch.slot, batch.pool = slot, Pool.wanted_by(state)
         self._jobs.save(state)
         job = state.job
-        if len(job.programs) > 1 or job.programs[0] is not state.program:
+        if state.program and (len(job.programs) > 1 or job.programs[0] is not state.program):
             job = dataclasses.replace(job, programs=(state.program,))
         task = JobTask(fence, state.id, job, device.local_id, state.entries, state.owner.user)
+        if slot.others:
+            task = dataclasses.replace(task, more_devices=tuple(each.device.local_id for each in slot.others))
         if state.doubt and state.doubt.passed and device.id == state.doubt.suspect:
             task = dataclasses.replace(task, is_witness=True)
         if so_far.versus:
@@ -68,8 +74,8 @@ class LeaseTable:
         if (batch := self.holders.get(record.units[0])) is None:
             batch = LeaseBatch(worker, record.units, self._now())
             self.holders.update(dict.fromkeys(record.units, batch))
-            self.held[state.owner.user] += 1
-            self.held_by_run[state.run] += 1
+            self.held[state.owner.user] += state.job.devices
+            self.held_by_run[state.run] += state.job.devices
             self.share.begin(record.units, state, batch.start)
         lease = self.leases[record.fence] = batch.leases[record.fence] = DeviceLease(record.fence, batch, state)
         worker.phases[record.fence] = "next in line there" if lease.is_prefetched else "running"
@@ -93,6 +99,6 @@ class LeaseTable:
         for unit in batch.units:
             del self.holders[unit]
         for counts, name in ((self.held, state.owner.user), (self.held_by_run, state.run)):
-            counts[name] -= 1
+            counts[name] -= state.job.devices
             if not counts[name]:
                 del counts[name]

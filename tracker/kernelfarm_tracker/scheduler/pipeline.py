@@ -2,13 +2,14 @@
 
 import dataclasses
 
-from kernelfarm.model import geometry, verifier
+from kernelfarm.model import diagnosis, geometry, instruments, verifier
 from kernelfarm.model.causes import Cause, Code, Phase, name_side
-from kernelfarm.model.job import Program
+from kernelfarm.model.job import Instrument, Program
 from kernelfarm.model.languages import BUILT_BY_DRIVER, EMITTED_ON_DEMAND, REMEDIES
 from kernelfarm.model.memo import Memo
 from kernelfarm.model.overview import Stage
-from kernelfarm.model.result import Build, Resources, Status, TaskFailedError
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import Build, Status, TaskFailedError
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import BUILDER, BuildRequest, Entry, Offer, Product
 from kernelfarm_tracker.scheduler import paired_jobs, placement, python_builds
@@ -126,6 +127,9 @@ class Pipeline:
     def _build(self, state: JobState, target: Target, offer: Offer | None, now: float) -> None:
         job = state.subject
         state.stage, state.offer, state.target, state.written = Stage.BUILDING, offer, str(target), ()
+        if job.command:
+            self._dispatcher.enqueue(state)
+            return
         if refusal := paired_jobs.refusal_of(state.job):
             self._fail(state, Status.INVALID, *refusal)
             return
@@ -133,7 +137,7 @@ class Pipeline:
             if target.backend not in job.backends:
                 problem = f"it has no source for {target.backend}, only for {', '.join(job.backends)}."
                 raise TaskFailedError(Status.INVALID, problem)
-            state.program = job.program_for(target.backend)
+            state.program = instruments.instrumented(job.program_for(target.backend), state.job.policy.instrument)
             verifier.verify_geometry(state.program, target)
             if offer:
                 verifier.verify_memory(job, offer.device)
@@ -194,13 +198,16 @@ class Pipeline:
         try:
             target = Target.parse(state.target)
             if state.program.is_python:
-                entries, resources = python_builds.entries_of(state.program), python_builds.resources_of(products)
+                entries, uses = python_builds.entries_of(state.program), python_builds.resources_of(products)
             else:
-                entries, resources = verifier.verify_binaries(state.subject, state.program, products, target)
+                entries, uses = verifier.verify_binaries(state.subject, state.program, products, target)
         except Exception as error:
             state.build = _describe_build(state, products, Resources())
             self._reject(state, error, now)
             return
+        resources = Resources.worst(uses)
+        if state.job.policy.instrument == Instrument.PROFILER:
+            state.profile = diagnosis.begin(state.program, uses, products)
         state.entries, state.build = self._built.get(
             (*products, *state.written),
             (entries, resources, state.target, state.caused_build),

@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
+from kernelfarm.model.backends import REGISTRY
 from kernelfarm.model.device import Device
 from kernelfarm.model.environments import Wish, explain_lack
 from kernelfarm.model.environments import choose as choose_environment
-from kernelfarm.model.job import Model
+from kernelfarm.model.job import Job, Model
 from kernelfarm.model.selector import SANITIZER, Selector
 from kernelfarm.model.tasks import Offer
 from kernelfarm_tracker.scheduler.jobs import JobState
@@ -17,8 +18,8 @@ _MOST_LISTED, _MOST_EXPLAINED = 12, 200
 
 
 def candidates(registry: Registry, state: JobState) -> list[Slot]:
-    wish = state.job.placement.selector, state.job.backends, state.owner.group, state.wishes
-    return registry.by_model(*wish).get(state.binding, []) if state.binding else registry.matching(*wish)
+    wanted = state.wanted
+    return registry.by_model(*wanted).get(state.binding, []) if state.binding else registry.matching(*wanted)
 
 
 def best_offer(registry: Registry, state: JobState) -> Offer | None:
@@ -34,7 +35,7 @@ def choose(registry: Registry, state: JobState) -> list[Binding]:
     if not Selector.parse(state.job.placement.selector).every_model:
         best = None if required else best_offer(registry, state)
         return [Binding(best.device.backend, best.device.name)] if best else list(dict.fromkeys(required))
-    models = registry.by_model(state.job.placement.selector, state.job.backends, state.owner.group, state.wishes)
+    models = registry.by_model(*state.wanted)
     # Wait while a model's servers are all reconnecting, or "all" would silently leave that model out.
     complete = registry.settled and all(any(slot.worker.connected for slot in slots) for slots in models.values())
     return list(dict.fromkeys([*models, *required])) if complete else []
@@ -50,7 +51,8 @@ def is_hopeless(registry: Registry, state: JobState) -> bool:
 
 def explain_no_device(registry: Registry, state: JobState) -> str:
     selector = state.job.placement.selector
-    unfit = registry.matching(selector, state.job.backends, state.owner.group, ()) if state.wishes else []
+    unfit = registry.matching(selector, state.job.backends, state.owner.group, (), state.job.devices)
+    unfit = unfit if state.wishes else []
     if unfit := [it for it in unfit if state.binding in (None, (it.offer.device.backend, it.offer.device.name))]:
         asked = ((it.worker, wish) for it in unfit for on, wish in state.wishes if on == it.offer.device.backend)
         return explain_no_environment(asked)
@@ -61,15 +63,35 @@ def explain_no_device(registry: Registry, state: JobState) -> str:
         problem = f"the required device, {Model(*state.binding)}, {lack}. To do without it, name others with --on"
     elif state.binding:
         problem = f"the last {state.binding.backend} device of the model '{state.binding.model}' left the farm"
+    elif lack := _lack_of_sanitizer(state.job, devices):
+        problem = lack
     elif selector and not matching:
         problem = f"no device matches '{selector}'"
-        problem += " (a device server with the 'sanitize' extra has one)" if SANITIZER in selector else ""
+    elif state.job.devices > 1:
+        problem = f"no server has {state.job.devices} GPUs of one model" + (
+            f" that match '{selector}'" if selector else ""
+        )
     else:
         subject = f"no device that matches '{selector}'" if selector else "no device"
         problem = f"{subject} can run this job, which has sources for {', '.join(state.job.backends)}"
     if not devices:
         return f"{problem}. The farm has no devices: start `kfarm device-server`, or pass --wait-for-device."
     return f"{problem}. The farm has: {_list(devices)}."
+
+
+def _lack_of_sanitizer(job: Job, devices: Sequence[Device]) -> str:
+    """Say so if there are devices for the job, and only a sanitizer is missing."""
+    asked = Selector.parse(job.placement.selector)
+    rest = Selector(tuple(term for term in asked.terms if term != SANITIZER), asked.every_model)
+    backends = {each.backend for each in devices if rest.matches(each)}.union(rest.terms).intersection(job.backends)
+    if rest == asked or not backends or any(each.backend in backends and asked.matches(each) for each in devices):
+        return ""
+    remedies = ((name, REGISTRY[name].sanitizer_remedy) for name in sorted(backends))
+    needs = (
+        f"on {name} needs {remedy}, on its device server" if remedy else f"isn't offered on {name}"
+        for name, remedy in remedies
+    )
+    return f"nothing was checked, since --sanitize {', and '.join(needs)}"
 
 
 def explain_no_environment(asked: Iterable[tuple[Worker, Wish]]) -> str:

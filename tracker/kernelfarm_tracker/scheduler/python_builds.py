@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from kernelfarm.model import environments
 from kernelfarm.model.job import Job, Placement, Policy, Program
-from kernelfarm.model.result import Build, Resources
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import Build
 from kernelfarm.model.tasks import BuildRequest, Entry, Product
 from kernelfarm_tracker.scheduler.registry import Slot, Worker
 
@@ -31,9 +32,9 @@ def entries_of(program: Program) -> tuple[Entry, ...]:
     return tuple(Entry(program.sources[each.source].files[0].digest, each.entry) for each in program.launches)
 
 
-def resources_of(products: list[Product]) -> Resources:
-    """Return the most that any of its kernels uses."""
-    return Resources.most(kernel.resources for product in products for kernel in product.kernels)
+def resources_of(products: list[Product]) -> tuple[Resources, ...]:
+    """Return those of each kernel that it was seen to launch."""
+    return tuple(kernel.resources for product in products for kernel in product.kernels)
 
 
 def as_built_on(worker: Worker, job: Job, program: Program, build: Build) -> Build:

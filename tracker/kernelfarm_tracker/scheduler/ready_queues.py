@@ -24,19 +24,22 @@ class Pool(NamedTuple):
     machine: str
     group: str
     wishes: Wishes
+    # How many of one server's the job holds at once.
+    devices: int = 1
     # Servers and devices to keep away from, and a device to go to. Each holds only while it leaves one that takes work.
     shunned: frozenset[str] = frozenset()
     preferred: str | None = None
 
     @staticmethod
-    def of(selector: str, offer: Offer, group: str, wishes: Wishes) -> "Pool":
+    def of(selector: str, offer: Offer, group: str, wishes: Wishes, devices: int) -> "Pool":
         device = offer.device
-        return Pool(selector, device.backend, device.name, device.target, offer.machine, group, wishes)
+        return Pool(selector, device.backend, device.name, device.target, offer.machine, group, wishes, devices)
 
     @staticmethod
     def wanted_by(state: JobState) -> "Pool":
         assert state.offer
-        pool, doubt = Pool.of(state.job.placement.selector, state.offer, state.owner.group, state.wishes), state.doubt
+        job, doubt = state.job, state.doubt
+        pool = Pool.of(job.placement.selector, state.offer, state.owner.group, state.wishes, job.devices)
         if doubt and doubt.passed:
             return pool._replace(preferred=doubt.suspect)
         # A second opinion matters more than an earlier loss, which may have been on the only twin.
@@ -160,8 +163,9 @@ class ReadyQueues:
         if self._hardware_as_of != self._registry.changes or len(self._hardware) > _MOST_REMEMBERED_POOLS:
             self._hardware, self._hardware_as_of = {}, self._registry.changes
         if (found := self._hardware.get(pool)) is None:
-            slots = self._registry.matching(pool.selector, (pool.backend,), pool.group, pool.wishes)
+            wanted = pool.group, pool.wishes, pool.devices
+            slots = self._registry.matching(pool.selector, (pool.backend,), *wanted)
             whole = pool._replace(shunned=frozenset(), preferred=None)
-            alike = [each for each in slots if Pool.of(pool.selector, each.offer, pool.group, pool.wishes) == whole]
+            alike = [each for each in slots if Pool.of(pool.selector, each.offer, *wanted) == whole]
             found = self._hardware[pool] = Hardware(pool.narrow(alike))
         return found

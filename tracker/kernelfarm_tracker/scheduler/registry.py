@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from kernelfarm.model.device import DeviceState
 from kernelfarm.model.environments import Wish, choose
-from kernelfarm.model.selector import Selector, preference
+from kernelfarm.model.selector import Selector
 from kernelfarm.model.tasks import BUILDER, Offer, WorkerInfo
 from kernelfarm_tracker.scheduler.saved_state import Binding
 
@@ -73,6 +73,12 @@ class Needs(NamedTuple):
 class Slot(NamedTuple):
     worker: Worker
     offer: Offer
+    # For a job that holds several of one server's devices at once: the rest of them.
+    others: tuple[Offer, ...] = ()
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        return self.offer.units + tuple(unit for each in self.others for unit in each.units)
 
 
 class Registry:
@@ -135,22 +141,25 @@ class Registry:
     def slots(self) -> Iterator[Slot]:
         return (Slot(worker, offer) for worker in self.workers.values() for offer in worker.info.offers)
 
-    def _matching(self, selector_text: str, backends: tuple[str, ...], group: str, wishes: Wishes) -> list[Slot]:
-        """Return the usable devices that a job could run on, best first."""
+    def _matching(
+        self, selector_text: str, backends: tuple[str, ...], group: str, wishes: Wishes, devices: int = 1
+    ) -> list[Slot]:
+        """Return the usable devices that a job could run on, best first. It needs that many alike on one server."""
         selector = Selector.parse(selector_text)
         own = (slot for slot in self.slots() if slot.worker.info.group == group)
         usable = (slot for slot in own if slot.offer.device.state != DeviceState.WITHDRAWN)
         found = (it for it in usable if it.offer.device.backend in backends and selector.matches(it.offer.device))
         if wishes:
             found = (it for it in found if it.worker.grants(own for on, own in wishes if on == it.offer.device.backend))
-        return sorted(found, key=lambda slot: preference(slot.offer.device))
+        ranked = sorted(found, key=lambda slot: selector.preference(slot.offer.device))
+        return ranked if devices == 1 else [slot for own in _gangs_in(ranked) if len(own) >= devices for slot in own]
 
     def _by_model(
-        self, selector_text: str, backends: tuple[str, ...], group: str, wishes: Wishes
+        self, selector_text: str, backends: tuple[str, ...], group: str, wishes: Wishes, devices: int = 1
     ) -> dict[Binding, list[Slot]]:
         """Return the devices of matching() by model, with the best device's model first."""
         models: dict[Binding, list[Slot]] = {}
-        for slot in self.matching(selector_text, backends, group, wishes):
+        for slot in self.matching(selector_text, backends, group, wishes, devices):
             models.setdefault(Binding(slot.offer.device.backend, slot.offer.device.name), []).append(slot)
         return models
 
@@ -177,3 +186,12 @@ class Registry:
         self.changes += 1
         for cache in (self.matching, self.by_model, self.compilers, self.compiler_names):
             cache.cache_clear()
+
+
+def _gangs_in(slots: Iterable[Slot]) -> Iterable[list[Slot]]:
+    """Group the devices that one job could hold together: whole cards, of one server and one model."""
+    gangs: dict[object, dict[str, Slot]] = {}
+    for slot in (each for each in slots if len(each.offer.units) == 1):
+        device = slot.offer.device
+        gangs.setdefault((slot.worker, device.model, device.target), {}).setdefault(slot.offer.units[0], slot)
+    return (list(each.values()) for each in gangs.values())

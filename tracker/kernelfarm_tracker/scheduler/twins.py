@@ -22,7 +22,7 @@ def news_of_twins(registry: Registry) -> Iterator[TellOfTwins]:
         working = sorted(
             (each for each in slots if each.worker.accepts and not each.offer.device.problem), key=_time_of
         )
-        for worker, offer in (each for each in slots if each.worker.connected):
+        for worker, offer, _ in (each for each in slots if each.worker.connected):
             twins = (each for each in working if set(each.offer.units).isdisjoint(offer.units))
             quickest_s, name = next(map(_time_of, twins), None), offer.device.local_id
             if _is_news(worker.told_of_twins.get(name), quickest_s):

@@ -41,7 +41,7 @@ class QueuePositions:
 
 def devices(scheduler: Scheduler, group: str = "") -> list[Device]:
     found = []
-    for worker, offer in scheduler.registry.slots():
+    for worker, offer, _ in scheduler.registry.slots():
         if worker.connected and worker.info.group == group:
             device = scheduler.peak_rates.of(offer.device)
             if device.state == DeviceState.IDLE and worker.draining:
@@ -136,7 +136,7 @@ def _why_unbuilt(scheduler: Scheduler, state: JobState) -> str:
 
 def _why_queued(scheduler: Scheduler, state: JobState) -> str:
     leases, every = scheduler.leases, scheduler.dispatcher.queues.slots_for(state)
-    if (quota := leases.full_quota(state.owner.user)) is not None:
+    if (quota := leases.full_quota(state.owner.user, state.job.devices)) is not None:
         return f"waiting because {state.owner.user} may hold {quota} of the devices at once"
     if not (slots := [slot for slot in every if slot.worker.accepts]):
         draining = any(slot.worker.draining for slot in every)
@@ -147,6 +147,8 @@ def _why_queued(scheduler: Scheduler, state: JobState) -> str:
         )
     offer = slots[0].offer
     wanted = offer.device.id if len(slots) == 1 else f"one of {len(slots)} {offer.device.name}"
+    if state.job.devices > 1:
+        return f"waiting for {state.job.devices} {offer.device.name} of one server to be free at once"
     holder = next((leases.holders[unit].first.state for unit in offer.units if unit in leases.holders), None)
     if holder is None or holder.run == state.run:
         return f"waiting for {wanted}"

@@ -43,5 +43,4 @@ class WaitingRoom:
 
 
 def _group_key(state: JobState) -> Hashable:
-    placement = state.job.placement
-    return placement.selector, placement.required, state.job.backends, state.binding, state.owner.group, state.wishes
+    return state.job.placement.required, state.binding, *state.wanted

@@ -132,7 +132,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
         self._admission.check_run(caller, len(request.jobs), request.priority)
         jobs = await self._read_jobs(request)
         await self._store_blobs(request, jobs)
-        self._admission.check_jobs(jobs)
+        self._admission.check_jobs(caller, jobs)
         self._admission.check_run(caller, len(jobs), request.priority)  # other runs may have come in the meantime
         return jobs
 
@@ -180,8 +180,11 @@ class FarmService(farm_pb2_grpc.FarmServicer):
         for update in _updates(total, results, []):
             yield update
         shown: list[Pending] = []
-        next_look = time.monotonic() + PROGRESS_S
+        next_look, relayed = time.monotonic() + PROGRESS_S, 0
         while len(sent) < total:
+            while (transcript := self._engine.transcripts.get(run)) and (pieces := transcript.batch_from(relayed)):
+                relayed += len(pieces)
+                yield farm_pb2.RunUpdate(total=total, printed=map(wire.encode, pieces))
             published = await news.take(max(0.0, next_look - time.monotonic()))
             total = max([total, *(each.total for each in published)])
             results = [wire.encode(each.result) for each in published if each.result.job not in sent]

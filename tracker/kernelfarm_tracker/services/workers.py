@@ -10,6 +10,7 @@ from typing import Any
 from grpc import StatusCode
 
 from kernelfarm.model.access import TokenRole
+from kernelfarm.model.command import Printed
 from kernelfarm.model.languages import BUILT_BY_DRIVER
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import BUILDER, DEVICE_SERVER, BuildTask, Outcome, WorkerInfo
@@ -81,6 +82,8 @@ class WorkerService(worker_pb2_grpc.WorkersServicer):
                 if (update.instance, update.role) != (info.instance, info.role):
                     raise ValueError("an update can't change the instance or the role")
                 self._engine.apply(events.WorkerChanged(update))
+            for each in report.printed:
+                self._engine.relay(info.instance, each.fence, wire.decode(Printed, each.printed))
             outcomes = [_read_outcome(outcome) for outcome in report.outcomes]
             phases = {each.fence: each.phase for each in report.progress}
             self._engine.apply(events.WorkerReported(info.instance, outcomes, phases))
@@ -117,7 +120,9 @@ def _read_info(message: worker_pb2.WorkerInfo, caller: Caller) -> WorkerInfo:
 
 def _read_outcome(message: worker_pb2.Outcome) -> Outcome:
     outcome = wire.decode(Outcome, message)
-    if outcome.product and not all(map(DIGEST.fullmatch, outcome.product.blobs)):
+    digests = [each.digest for each in outcome.artifacts] + (outcome.product.blobs if outcome.product else [])
+    digests += [each.digest for each in outcome.command.files] if outcome.command else []
+    if not all(map(DIGEST.fullmatch, digests)):
         raise ValueError("an artifact has a malformed digest")
     _require_short(message.product.compiler)
     return outcome

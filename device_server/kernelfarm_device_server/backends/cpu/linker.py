@@ -55,6 +55,8 @@ class Linker:
             self._machine = _ELF_HEADER.unpack(python.read(_ELF_HEADER.size))[2]
         # A shared library can't be relied on to unload, so its state would reach the next job.
         self.tainted = False
+        # Whether a library's own symbols come before the process's. A sanitizer's must come first.
+        self.binds_deeply = True
         self._own_libraries: dict[str, ctypes.CDLL] = {}
         # The files that the job's libs have brought in, with those that they need in turn.
         self.host_libraries: list[str] = []
@@ -76,13 +78,17 @@ class Linker:
         brought = (*self.host_libraries, *host_libraries.mapped_code() - before)
         self.host_libraries = host_libraries.without_runtimes(brought)
 
+    @property
+    def _binding(self) -> int:
+        return os.RTLD_DEEPBIND if self.binds_deeply else 0
+
     def _load_library(self, library: Library) -> str | None:
         """Return why it can't be loaded."""
         try:
             if library.content is None:
                 self.host_libraries.append(host_libraries.path_of(host_libraries.load(library.name, self._folders)))
             else:
-                self._own_libraries[library.name] = _open_from_memory(library.content, os.RTLD_GLOBAL)
+                self._own_libraries[library.name] = _open_from_memory(library.content, os.RTLD_GLOBAL | self._binding)
         except OSError as error:
             return str(error)
         return None
@@ -116,7 +122,7 @@ class Linker:
     def _open_shared(self, binary: bytes, symbols: Sequence[str]) -> dict[str, int | None]:
         self.tainted = True
         try:
-            library = _open_from_memory(binary, os.RTLD_LOCAL)
+            library = _open_from_memory(binary, os.RTLD_LOCAL | self._binding)
         except OSError as error:
             raise _link_failure(binary, str(error)) from None
         for name, address in self._find_in_own_libraries(binary).items():
@@ -140,7 +146,7 @@ def _open_from_memory(content: bytes, scope: int) -> ctypes.CDLL:
     path = Path(f"/proc/self/fd/{memory_file('kernel')}")
     path.write_bytes(content)
     try:
-        return ctypes.CDLL(str(path), os.RTLD_NOW | os.RTLD_DEEPBIND | scope)
+        return ctypes.CDLL(str(path), os.RTLD_NOW | scope)
     except OSError as error:
         raise OSError(str(error).removeprefix(f"{path}: ")) from None
 

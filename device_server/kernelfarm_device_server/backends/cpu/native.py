@@ -15,10 +15,10 @@ from kernelfarm_device_server.backends.cpu.linker import Linker, compile_ir
 _SYMBOLS = (
     "kf_time_passes kf_time_restored kf_nothing kf_fan_out kf_help kf_on_fault kf_fault_slot kf_instruction_offset"
 )
-_SA_SIGINFO, _SA_ONSTACK, _SA_NODEFER, _SA_RESETHAND = 0x4, 0x08000000, 0x40000000, 0x80000000
+SA_SIGINFO, _SA_ONSTACK, _SA_NODEFER, _SA_RESETHAND = 0x4, 0x08000000, 0x40000000, 0x80000000
 _FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, signal.SIGTRAP)
 # In a ucontext_t: uc_mcontext.gregs[REG_RIP], and uc_mcontext.pc.
-_INSTRUCTION_OFFSETS = {"x86_64": 168, "aarch64": 440}
+INSTRUCTION_OFFSETS = {"x86_64": 168, "aarch64": 440}
 _SIGNAL_STACK_BYTES = 128 << 10
 # Compiled at import, so once in the fork server rather than in every runner.
 _HARNESS = compile_ir((resources.files(__package__) / "harness.ll").read_text())
@@ -63,14 +63,12 @@ class Harness:
 
     def _catch_fatal_signals(self) -> None:
         libc = ctypes.CDLL(None)
-        c_int64.from_address(self._code["kf_instruction_offset"]).value = _INSTRUCTION_OFFSETS.get(
-            os.uname().machine, 0
-        )
+        c_int64.from_address(self._code["kf_instruction_offset"]).value = INSTRUCTION_OFFSETS.get(os.uname().machine, 0)
         libc.backtrace(ctypes.byref(c_void_p()), 1)  # its first call loads a library, which a handler can't
         # The handler needs a stack of its own to report that the kernel's has overflowed.
         self._stack = ctypes.create_string_buffer(_SIGNAL_STACK_BYTES)
         libc.sigaltstack(ctypes.byref(_SignalStack(ctypes.addressof(self._stack), 0, _SIGNAL_STACK_BYTES)), None)
-        action = SignalAction(self._code["kf_on_fault"], flags=_SA_SIGINFO | _SA_ONSTACK | _SA_NODEFER | _SA_RESETHAND)
+        action = SignalAction(self._code["kf_on_fault"], flags=SA_SIGINFO | _SA_ONSTACK | _SA_NODEFER | _SA_RESETHAND)
         for number in _FATAL_SIGNALS:
             libc.sigaction(number, ctypes.byref(action), None)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernelfarm.model.dtypes import round_up
-from kernelfarm.model.job import Argument, Launch
+from kernelfarm.model.job import Argument, Instrument, Launch
 from kernelfarm.model.languages import CODE_START, ENTRY_POINTER
 from kernelfarm.model.tasks import Entry
 from kernelfarm.model.tensors import SYMBOL_PREFIX
@@ -28,7 +28,7 @@ class CpuSession(Session[CpuBuffer, Any, native.Step]):
     def __init__(self) -> None:
         self._linker = Linker()
         self._harness = native.Harness(self._linker)
-        self._libc = ctypes.CDLL(None)
+        self._libc, self._buffer_type = ctypes.CDLL(None), CpuBuffer
         self._thunk = functools.cache(self._make_thunk)
         self._modules: list[Any] = []
         self._kept_key: object = None
@@ -42,8 +42,14 @@ class CpuSession(Session[CpuBuffer, Any, native.Step]):
         self._threads = _thread_ids()
         self.timer_cost_s = statistics.median(self.time([self._harness.nothing], [], 1).host_s for _ in range(21))
 
+    def run_under(self, instrument: Instrument) -> None:
+        from kernelfarm_device_server.backends.cpu import sanitized
+
+        sanitized.log_undefined_behaviour()
+        self._buffer_type, self._linker.binds_deeply = sanitized.PoisonedBuffer, False
+
     def allocate(self, size_bytes: int) -> CpuBuffer:
-        return CpuBuffer(size_bytes)
+        return self._buffer_type(size_bytes)
 
     def load(self, binary: bytes, symbols: Sequence[str], libs: Sequence[Library]) -> Any:
         self._linker.load_libraries(libs)

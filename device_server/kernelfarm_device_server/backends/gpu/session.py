@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelfarm.model.causes import Code, Warned
 from kernelfarm.model.entries import LAUNCHER_PREFIX
-from kernelfarm.model.job import Argument, Launch
+from kernelfarm.model.job import Argument, Instrument, Launch
 from kernelfarm.model.result import Status, TaskFailedError, Timer
 from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Entry
@@ -49,20 +49,23 @@ class _HostModule(NamedTuple):
 
 
 class GpuBuffer(Buffer):
-    def __init__(self, driver: Driver, allocate: Callable[[int], int], size_bytes: int) -> None:
+    def __init__(self, driver: Driver, allocate: Callable[[int], int], size_bytes: int, guard_bytes: int) -> None:
         self._driver, self._allocate, self._size_bytes = driver, allocate, size_bytes
-        self.address = allocate(size_bytes + 2 * GUARD_BYTES) + GUARD_BYTES
+        self.address = allocate(size_bytes + 2 * guard_bytes or 1) + guard_bytes
+        # The part of an image that has memory behind it.
+        self._start, self._end = GUARD_BYTES - guard_bytes, GUARD_BYTES + size_bytes + guard_bytes
         # The constant symbols that get its contents too.
         self.mirrors: list[int] = []
 
     def write(self, image: Bytes, start: int, end: int) -> None:
-        if start < end:
+        if (start := max(start, self._start)) < (end := min(end, self._end)):
             self._driver.upload(self.address - GUARD_BYTES + start, image[start:end])
         for mirror in self.mirrors if self._size_bytes else ():
             self._driver.upload(mirror, image[GUARD_BYTES:-GUARD_BYTES])
 
     def read(self, image: Bytes) -> None:
-        self._driver.download(image, self.address - GUARD_BYTES)
+        if self._start < self._end:
+            self._driver.download(image[self._start : self._end], self.address - GUARD_BYTES + self._start)
 
     def remember(self) -> None:
         if self._size_bytes:
@@ -95,6 +98,7 @@ class GpuSession(Session[GpuBuffer, Any, Start]):
         )
         self._allocations: list[int] = []
         self._modules: list[Any] = []
+        self._instrument: Instrument | None = None
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -104,7 +108,17 @@ class GpuSession(Session[GpuBuffer, Any, Start]):
         self._call_timer: CallTimer | None = None
         self.timer = Timer.DEVICE
 
+    def run_under(self, instrument: Instrument) -> None:
+        self._instrument = instrument
+
+    def mark(self) -> None:
+        self._flags[_RELEASED] = 1
+        self._driver.launch(self._blocker)
+        self._driver.synchronize()
+
     def time_whole_calls(self) -> None:
+        if self._instrument:  # NVIDIA's tools take CUPTI's place, which only one can have
+            return
         self._call_timer = CallTimer(self._driver, self._touch_device, has_cupti=self._driver.has_cupti)
         self.timer = self._call_timer.timer
 
@@ -115,7 +129,9 @@ class GpuSession(Session[GpuBuffer, Any, Start]):
         self._flags[_RELEASED] = 1
 
     def allocate(self, size_bytes: int) -> GpuBuffer:
-        return GpuBuffer(self._driver, self._allocate, size_bytes)
+        # A sanitizer would see nothing wrong with an access to a guard zone.
+        guard_bytes = 0 if self._instrument == Instrument.SANITIZER else GUARD_BYTES
+        return GpuBuffer(self._driver, self._allocate, size_bytes, guard_bytes)
 
     def load(self, binary: bytes, symbols: Sequence[str], libs: Sequence[Library]) -> Any:
         if not any(symbol.startswith((LAUNCHER_PREFIX, SYMBOL_PREFIX)) for symbol in symbols):
@@ -192,6 +208,13 @@ class GpuSession(Session[GpuBuffer, Any, Start]):
             return self._call_timer.time(lambda: _start_all(steps))
         return self._time_behind_blocker(steps)
 
+    def repeat(self, steps: Sequence[Start], restored: Sequence[GpuBuffer], passes: int) -> None:
+        for _ in range(passes):
+            for buffer in restored:
+                buffer.restore()
+            _start_all(steps)
+        self._driver.synchronize()
+
     def _time_behind_blocker(self, steps: Sequence[Start]) -> Reading:
         driver, (first, last) = self._driver, self._events
         driver.synchronize()
@@ -199,7 +222,8 @@ class GpuSession(Session[GpuBuffer, Any, Start]):
         self._flags[:] = [0, 0]
         # The work is queued behind it, so that the delay of launching isn't timed. But a kernel's
         # first launch may wait for an idle device, to load code or to grow its stack.
-        if self._launched.issuperset(map(id, steps)) and not self._blocker_gave_up:
+        # So does every launch under a tool, which runs one kernel at a time.
+        if self._launched.issuperset(map(id, steps)) and not (self._blocker_gave_up or self._instrument):
             driver.launch(self._blocker)
         try:
             driver.record(first)

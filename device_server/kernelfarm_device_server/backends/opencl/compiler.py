@@ -9,7 +9,8 @@ from typing import Any
 import pyopencl as cl
 
 from kernelfarm.model.preprocessor import without_comments
-from kernelfarm.model.result import Resources, Status, TaskFailedError
+from kernelfarm.model.resources import Resources
+from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.tasks import Kernel, Product, Signature
 from kernelfarm.worker.compiling import Compilation
 from kernelfarm.worker.headers import Headers

@@ -1,0 +1,1 @@
+"""`kfarm exec`, on the device server: a user's own program, under a lease and in the sandbox."""
