@@ -149,6 +149,7 @@ def test_every_command_that_is_shown_exists_with_its_options(kfarm, page):
         while hasattr(command, "commands") and words and words[0][0].islower():
             assert words[0] in command.commands, line
             command = command.commands[words.pop(0)]
+        words = words[: words.index("--")] if "--" in words else words  # the rest is another program's
         used = {found[0] for word in words if (found := re.match(r"--[a-z][\w-]*|-[a-zA-Z]", word))}
         assert used <= flags_of(command) | {"--help"}, line
 

@@ -53,7 +53,8 @@ def assert_conforms(farm, device, groups):
             print(f"{time.monotonic() - start:5.1f} s {device.id} {check.name}: {check.state} {check.message}")
     assert [(each.name, each.message) for each in checks if each.state == "failed"] == []
     # Any other skip is a missing compiler, framework or timer, and would leave the GPU untested.
-    skipped = [each for each in checks if each.state == "skipped" and not is_fault(each) and each.name != "cupy"]
+    optional = "cupy", "counters", "energy"
+    skipped = [each for each in checks if each.state == "skipped" and not is_fault(each) and each.name not in optional]
     assert [(each.name, each.message) for each in skipped] == []
     for check in filter(is_fault, checks):
         assert_explained(check)

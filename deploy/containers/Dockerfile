@@ -44,7 +44,7 @@ CMD ["builder"]
 # The CPU itself, and through PoCL and lavapipe.
 FROM base AS device-server-cpu
 RUN --mount=source=deploy/containers,target=/setup sh /setup/apt-install.sh \
-    libgomp1 pocl-opencl-icd libvulkan1 mesa-vulkan-drivers
+    libgomp1 libasan8 libubsan1 pocl-opencl-icd libvulkan1 mesa-vulkan-drivers
 RUN --mount=target=/src pip install --no-cache-dir -c /src/constraints.txt "/src[opencl,vulkan]"
 USER 10001:10001
 CMD ["device-server"]

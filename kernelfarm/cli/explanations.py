@@ -1,23 +1,23 @@
 """Prints each job's profile in a few lines, and what differs between two."""
 
+import textwrap
 from collections.abc import Iterator
 
 from rich.console import Console
-from rich.table import Table
 
 from kernelfarm.cli import terminal
 from kernelfarm.cli.results import MOST_LAUNCH_ROWS, SLOWEST_LAUNCH_ROWS, print_ending, print_notes
 from kernelfarm.cli.terminal import text
 from kernelfarm.client.run import Run
 from kernelfarm.model.profile import Bound, LaunchProfile, Profile
-from kernelfarm.model.profile_differences import ProfileDifference, Trait
+from kernelfarm.model.profile_differences import SHARES, ProfileDifference, Trait
+from kernelfarm.model.resources import Resources
 from kernelfarm.model.result import Result, job_position
 from kernelfarm.model.wording import change, describe_occupancy, duration, joules, three_digits
 from kernelfarm.reports.rows import rows_of
 
 _HEADINGS = {"median_s": "median", "joules": "energy"}
-_SHARES = ("share", "occupancy", "hit_rate", "active_lanes", "bank_conflicts")
-_NOTABLE_LINE = 0.05
+_NOTABLE_LINE, _LABEL_WIDTH = 0.05, 11
 
 
 def print_profiles(run: Run, layers: bool) -> None:
@@ -28,10 +28,9 @@ def print_profiles(run: Run, layers: bool) -> None:
         titles[result.job] = row.title
         console.print(text(f"{side}{row.title}, {row.place}", "bold"))
         if result.profile:
-            grid = Table.grid(padding=(0, 2))
             for label, words in _lines(result, result.profile, layers):
-                grid.add_row(text(label, "dim"), text(words))
-            console.print(grid)
+                for at, line in enumerate(textwrap.wrap(words, max(console.width - _LABEL_WIDTH, _LABEL_WIDTH))):
+                    console.print(text(("" if at else label).ljust(_LABEL_WIDTH), "dim"), text(line), sep="")
         print_notes(console, [row])
         console.print()
     for a, b, found in run.profile_differences:
@@ -55,9 +54,15 @@ def _lines(result: Result, profile: Profile, layers: bool) -> Iterator[tuple[str
         yield "roofline", f"{roofline.share:.0%} of the device's peak {roofline.bound}, at {' and '.join(rates)}"
     if profile.occupancy is not None:
         yield "occupancy", describe_occupancy(profile.occupancy, profile.occupancy_limit)
-    if result.build and (used := result.build.resources).registers is not None:
-        spills = "" if used.spilled_bytes is None else f", {used.spilled_bytes} bytes spilled"
-        yield "resources", f"{used.registers} registers, {used.shared_bytes or 0} bytes of shared memory{spills}"
+    used = result.build.resources if result.build else Resources()
+    amounts = {
+        "registers": used.registers,
+        "bytes of shared memory": used.shared_bytes or None,
+        "bytes spilled": used.spilled_bytes,
+        "vector registers spilled in its hottest loop": profile.metrics.get("spilled_vectors"),
+    }
+    if known := [f"{amount:.0f} {what}" for what, amount in amounts.items() if amount is not None]:
+        yield "resources", ", ".join(known)
     if result.energy:
         yield "energy", f"{joules(result.energy.joules)} a call, at {three_digits(result.energy.watts)} W"
     if len(profile.launches) > 1:
@@ -94,4 +99,4 @@ def _shown(what: str, value: Trait) -> str:
         return "-" if value in (None, "") else str(value)
     if what in _HEADINGS:
         return duration(value) if what == "median_s" else joules(value)
-    return f"{value:.0%}" if what.endswith(_SHARES) else three_digits(value)
+    return f"{value:.0%}" if what.endswith(SHARES) else three_digits(value)

@@ -17,6 +17,7 @@ class Group(StrEnum):
     LAUNCHERS = auto()
     PYTHON = auto()
     COMPARISON = auto()
+    TOOLS = auto()
     FAULTS = auto()
 
 

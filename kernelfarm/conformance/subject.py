@@ -36,6 +36,9 @@ class Subject:
     def submit_compare(self, a: Benchmarks, b: Benchmarks, **options: Any) -> Run:
         return self._keep(self.farm.submit_compare(a, b, on=self.device, **options))
 
+    def submit_profile(self, benchmarks: Benchmarks, **options: Any) -> Run:
+        return self._keep(self.farm.submit_profile(benchmarks, on=self.device, **options))
+
     def results(self, *runs: Run) -> list[Result]:
         for run in runs:
             self.follow(run)

@@ -10,6 +10,7 @@ from kernelfarm.conformance.operators import check_operators
 from kernelfarm.conformance.python import check_python
 from kernelfarm.conformance.subject import Subject
 from kernelfarm.conformance.timing import check_comparison, check_timer
+from kernelfarm.conformance.tools import check_tools
 from kernelfarm.model.device import Device, DeviceKind, DeviceState
 
 _GROUPS = {
@@ -19,6 +20,7 @@ _GROUPS = {
     Group.LAUNCHERS: check_launchers,
     Group.PYTHON: check_python,
     Group.COMPARISON: check_comparison,
+    Group.TOOLS: check_tools,
     Group.FAULTS: check_faults,
 }
 

@@ -51,8 +51,11 @@ def conclude(result: Result) -> Result:
     profile = _with_occupancy(profile, device)
     bound, reason = _find_bound(result, profile, timing, device)
     profile = dataclasses.replace(profile, bound=bound, reason=reason)
-    advice = [*(_with_remark(each, profile.remarks) for each in profile.advice), *_advise(profile, timing, device)]
-    best = sorted(advice, key=lambda each: -each.gain)[:MOST_ADVICE]
+    found = () if _is_all_launch(profile, timing, device) else profile.advice
+    advice = [*(_with_remark(each, profile.remarks) for each in found), *_advise(profile, timing, device)]
+    # Several loops may come from one line.
+    distinct = {(each.place, each.text): each for each in sorted(advice, key=lambda each: each.gain)}
+    best = sorted(distinct.values(), key=lambda each: -each.gain)[:MOST_ADVICE]
     notes = (*profile.notes, *_lacks(result, profile))
     return dataclasses.replace(result, profile=dataclasses.replace(profile, advice=tuple(best), notes=notes))
 
@@ -81,8 +84,6 @@ def _with_occupancy(profile: Profile, device: Device) -> Profile:
 def _find_bound(result: Result, profile: Profile, timing: Timing, device: Device) -> tuple[Bound, str]:
     if _is_all_launch(profile, timing, device):
         return Bound.LATENCY, "it takes little longer than starting it does"
-    if profile.bound != Bound.UNKNOWN:
-        return profile.bound, profile.reason
     # A few cores can't reach the whole processor's rate of arithmetic.
     usable = (profile.occupancy or 1) if device.kind == DeviceKind.CPU else 1
     moved = profile.metrics.get("dram_bytes", result.bytes)
@@ -90,6 +91,11 @@ def _find_bound(result: Result, profile: Profile, timing: Timing, device: Device
         Bound.ARITHMETIC: _share(result.flops, timing, device.peak_gflop_per_s) / usable,
         Bound.BANDWIDTH: 0 if profile.metrics.get("untouched") else _share(moved, timing, device.peak_gb_per_s),
     }
+    if profile.bound != Bound.UNKNOWN:
+        # A reading of a CPU's loop is an estimate, which arithmetic near its measured peak overrules.
+        if device.kind == DeviceKind.GPU or shares[Bound.ARITHMETIC] < NEAR_CEILING:
+            return profile.bound, profile.reason
+        del shares[Bound.BANDWIDTH]
     nearest = max(shares, key=shares.__getitem__)
     if shares[nearest] >= NEAR_CEILING:
         whose = "its cores'" if nearest == Bound.ARITHMETIC and usable < 1 else "the device's"
@@ -129,7 +135,7 @@ def _split(place: str) -> tuple[str, int]:
 def _advise(profile: Profile, timing: Timing, device: Device) -> Iterator[Advice]:
     """The gains are guesses. Below a ceiling, any of these may be the cause. At one, little else can help."""
     launch, room = _longest(profile), 1.0 if profile.bound in (Bound.LATENCY, Bound.UNKNOWN) else 0.3
-    share, hottest = launch.share or 1, next((each.place for each in profile.lines), None)
+    share, hottest = launch.share or 1, next((each.place for each in profile.lines if ":" in each.place), None)
     if _is_all_launch(profile, timing, device):
         yield Advice("launches", "Give each launch more work, or fuse it with its neighbours.", None, 1.0)
         return
@@ -165,3 +171,5 @@ def _lacks(result: Result, profile: Profile) -> Iterator[str]:
         yield "The benchmark states no flops, so its roofline counts only bytes."
     if result.device.kind == DeviceKind.GPU and profile.occupancy is None:
         yield "Its occupancy isn't known, since its registers or its blocks aren't."
+    if result.device.kind == DeviceKind.GPU and _longest(profile).resources.spilled_bytes is None:
+        yield "Its compiler doesn't say whether it spills registers."

@@ -7,6 +7,8 @@ from kernelfarm.model.result import Result, result_place
 
 # Figures that are closer than this are within what two runs of one kernel differ by.
 _NOTABLE = 0.05
+# The endings of the names of those that go from 0 to 1.
+SHARES = ("share", "occupancy", "hit_rate", "active_lanes", "bank_conflicts")
 Trait = float | str | None
 
 
@@ -34,12 +36,13 @@ def differences(a: Result, b: Result) -> list[ProfileDifference]:
     """The time is always among them."""
     old, new = _traits(a), _traits(b)
     every = (ProfileDifference(what, old.get(what), new.get(what)) for what in old | new)
-    return [each for each in every if each.what == "median_s" or _differ(each.a, each.b)]
+    return [each for each in every if each.what == "median_s" or _differ(each)]
 
 
-def _differ(a: Trait, b: Trait) -> bool:
+def _differ(found: ProfileDifference) -> bool:
+    what, a, b = found
     if isinstance(a, int | float) and isinstance(b, int | float) and float in (type(a), type(b)):
-        return abs(a - b) > _NOTABLE * max(abs(a), abs(b))
+        return abs(a - b) > _NOTABLE * max(abs(a), abs(b), _NOTABLE if what.endswith(SHARES) else 0)
     return a != b
 
 

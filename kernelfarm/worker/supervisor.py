@@ -32,8 +32,8 @@ class Supervised:
     variables: dict[str, str | None] = field(default_factory=dict)
     # Below the child's own folder: where it starts.
     folder: str = "."
-    # Each is run after it has ended.
-    afterwards: tuple[tuple[str, ...], ...] = ()
+    # Each is run after it has ended, by the name of the file that gets what it prints.
+    afterwards: dict[str, tuple[str, ...]] = field(default_factory=dict)
     allowances: Allowances = field(default_factory=Allowances)
 
 
@@ -43,13 +43,15 @@ def supervise(
     """`descriptors` gives, for each number that the program is to have open, this process's own."""
     allowances = confinement.prepare_to_supervise(program.allowances)
 
-    def run(argv: Sequence[str], given: Mapping[int, int]) -> int:
+    def run(argv: Sequence[str], given: Mapping[int, int], output: str = "") -> int:
         ours, theirs = socket.socketpair()
         if (pid := os.fork()) == 0:
             try:
                 listener = confinement.enter(folders, allowances)
                 socket.send_fds(theirs, [b"."], [] if listener is None else [listener])
-                _become(argv, program, given)
+                # It is opened in the sandbox, since the first program may have left a link there.
+                printed = {1: os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)} if output else {}
+                _become(argv, program, {**given, **printed})
             except BaseException as error:
                 print(f"kfarm: {argv[0]} can't be started: {error}", file=sys.stderr, flush=True)
             os._exit(_NOT_EXECUTABLE)
@@ -59,8 +61,8 @@ def supervise(
         return _wait(pid, [Broker(each, folders, allowances) for each in listeners])
 
     code = run(program.argv, descriptors)
-    for argv in program.afterwards:
-        run(argv, {})
+    for output, argv in program.afterwards.items():
+        run(argv, {}, output)
     if code < 0:
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
             signal.signal(-code, signal.SIG_DFL)

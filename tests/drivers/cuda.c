@@ -121,6 +121,9 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
     return gpu_resident_blocks(blocks, threads);
 }
 
+CUresult cuProfilerStart(void) { ENTER("profiler_start"); return OK; }
+CUresult cuProfilerStop(void) { ENTER("profiler_stop"); return OK; }
+
 CUresult cuEventCreate(CUevent *event, unsigned flags) { return gpu_create_event((Event **)event); }
 CUresult cuEventRecord(CUevent event, CUstream stream) { return gpu_record((Event *)event); }
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) { return gpu_elapsed(ms, (Event *)start, (Event *)end); }

@@ -163,9 +163,10 @@ static int gpu_unload(Module *module) {
 
 static int block(const Launch *launch) {
     REQUIRE(launch->size == 16 && ((uint64_t *)launch->arguments)[1] > 0, BAD_VALUE);
-    note("block");
+    note(**(int **)launch->arguments ? "mark" : "block"); /* one that is released already only marks a place */
+    if (**(int **)launch->arguments) return OK;
     blocked_on = *(int **)launch->arguments;
-    return blocked_on[0] || blocked_on[1] ? BAD_VALUE : OK;
+    return blocked_on[1] ? BAD_VALUE : OK;
 }
 
 static int gpu_function(Function **function, Module *module, const char *name, int most_shared) {

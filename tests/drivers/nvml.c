@@ -10,6 +10,11 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, void **card) {
     return strcmp(uuid, "GPU-abababab-abab-abab-abab-abababababab") ? 6 : OK;
 }
 int nvmlDeviceGetClockInfo(void *card, int clock, unsigned *mhz) { *mhz = clock == 1 ? 1980 : 2619; return OK; }
+/* The card draws a steady "watts". Like a real one's, its count moves only every 20 ms. */
+int nvmlDeviceGetTotalEnergyConsumption(void *card, unsigned long long *millijoules) {
+    *millijoules = now_ns() / 20000000 * 20 * setting("watts");
+    return *millijoules ? OK : 3;
+}
 int nvmlDeviceGetTemperature(void *card, int sensor, unsigned *celsius) { *celsius = 41; return OK; }
 int nvmlDeviceGetCurrentClocksThrottleReasons(void *card, unsigned long long *bits) { *bits = setting("throttle"); return OK; }
 int nvmlDeviceGetComputeRunningProcesses_v3(void *card, unsigned *count, Process *processes) {

@@ -77,6 +77,16 @@ def build_cuda_runtime(folder):
     compile_library(folder / "libcudart.so.13", "cudart.c", headers, folder / "libcuda.so.1")
 
 
+def build_tools(folder):
+    """Add stand-ins for the vendors' tools and for AMD SMI to build()'s folder. Return the PATH that has them."""
+    (programs := folder / "bin").mkdir()
+    for name in ("ncu", "compute-sanitizer", "rocprofv3"):
+        (programs / name).write_text(f"#!{sys.executable}\n{(SOURCES / 'tools.py').read_text()}")
+        (programs / name).chmod(0o755)
+    compile_library(folder / "libamd_smi.so", "amd_smi.c")
+    return os.pathsep.join([str(programs), os.environ["PATH"]])
+
+
 def build_opencl_layer(folder):
     """Return the environment in which PoCL's device passes for a GPU. It shares its settings with build()'s driver."""
     compile_library(folder / "layer.so", "opencl_layer.c")

@@ -16,14 +16,16 @@ BACKENDS = [
 
 
 @contextlib.contextmanager
-def gpu_farm(backend, folder, *options, **settings):
+def gpu_farm(backend, folder, *options, has_tools=False, **settings):
     (card := folder / "card").mkdir()
     variables = drivers.build(_BINDINGS[backend], card)
     if backend == "cuda":
         drivers.build_cupti(card)
         drivers.build_cuda_runtime(card)
+    if has_tools:
+        variables["PATH"] = drivers.build_tools(card)
     with Cluster(folder / "cluster") as cluster:
-        cluster.backend, cluster.card = backend, card
+        cluster.backend, cluster.card, cluster.variables = backend, card, variables
         cluster.set = functools.partial(drivers.configure, card, **settings)
         cluster.calls = lambda: [line.split() for line in (card / "calls").read_text().splitlines()]
         cluster.set()

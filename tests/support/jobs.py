@@ -1,5 +1,6 @@
 """Jobs and workers as plain data, for the tests of pure logic."""
 
+from kernelfarm.model.command import Command
 from kernelfarm.model.device import Device, DeviceKind
 from kernelfarm.model.job import CacheMode, File, Job, Launch, Placement, Program, Source
 from kernelfarm.model.result import StopReason, Timer, Timing
@@ -19,6 +20,10 @@ def job(selector="", backends=("cpu",), defines=None, block=8, **placement):
     return Job("bench", defines=defines or {}, programs=programs, placement=Placement(selector, **placement))
 
 
+def command(devices=1, selector=""):
+    return Job("true", command=Command(("true",), devices=devices), placement=Placement(selector))
+
+
 def device(backend="cpu", name="Epyc", index=0, **fields):
     fields = {"target": "llvm" if backend == "cpu" else backend, "kind": DeviceKind.CPU, **fields}
     memory = {"memory_bytes": 1 << 30, "max_buffer_bytes": 1 << 28}
@@ -32,6 +37,11 @@ def offer(*units, backend="cpu", name="Epyc", **fields):
 def server(name, *offers, instance=None):
     toolchains = [Toolchain("opencl", "driver", each.machine) for each in offers if each.device.backend == "opencl"]
     return WorkerInfo(instance or name, name, DEVICE_SERVER, offers, tuple(toolchains), build_slots=2)
+
+
+def host_of(name, cards):
+    own = (offer(f"{name}{at}", backend="cuda", name="H100", index=at, kind=DeviceKind.GPU) for at in range(cards))
+    return server(name, *own)
 
 
 def builder(name="builder", compiler="gcc 12", slots=2, language="c"):

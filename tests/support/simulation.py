@@ -1,6 +1,6 @@
 """Drives the real scheduler, and plays the parts of the store and the workers."""
 
-from kernelfarm.model.result import Status
+from kernelfarm.model.result import Lease, Status
 from kernelfarm.model.tasks import BuildTask, JobTask, Outcome
 from kernelfarm_tracker.scheduler import events, instructions, views
 from kernelfarm_tracker.scheduler.core import Scheduler
@@ -96,6 +96,8 @@ class Simulation:
         worker, task = self.tasks.pop(fence)
         if status == Status.OK and isinstance(task, BuildTask):
             made = {"product": jobs.product(self.infos[worker].toolchains[0].compiler), **made}
+        elif status == Status.OK and task.job.command:
+            made = {"lease": Lease(0, 1), **made}
         elif status == Status.OK:
             made = {"timing": jobs.TIMING, **made}
         self.apply(events.WorkerReported(worker, [Outcome(fence=fence, status=status, message=message, **made)]))

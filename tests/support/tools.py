@@ -95,6 +95,17 @@ _CHECKS = {
         "no HIP headers: install libamdhip64-dev, and set KFARM_TEST_HIP_HEADERS to the folder that holds hip/",
     ),
     "lld": (lambda: shutil.which("ld.lld-19") or _in_rocm("llvm/bin/ld.lld"), "no ld.lld: install lld-19"),
+    "asan": (
+        lambda: _succeeds(
+            "import ctypes.util as util; assert util.find_library('asan') and util.find_library('ubsan')"
+        ),
+        "no AddressSanitizer or UBSan: install gcc",
+    ),
+    "clang": (lambda: shutil.which("clang-19"), "no clang-19: install it"),
+    "ncu": (
+        lambda: os.environ.get("KFARM_TEST_NCU"),
+        "no Nsight Compute: install conda-forge's nsight-compute, and set KFARM_TEST_NCU to that environment",
+    ),
     "pycuda": (
         lambda: os.environ.get("KFARM_TEST_PYCUDA"),
         "no PyCUDA: install conda-forge's pycuda, and set KFARM_TEST_PYCUDA to that environment",

@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from kernelfarm.model.result import Lease, Status
 from kernelfarm_tracker.scheduler import events, views
-from tests.support.jobs import DIGEST, builder, job, offer, product, server
+from tests.support.jobs import DIGEST, builder, command, host_of, job, offer, product, server
 from tests.support.simulation import Simulation
 
 WORKERS = [
@@ -17,6 +17,7 @@ WORKERS = [
     server("a", offer("0"), offer("0", backend="opencl", name="PoCL")),
     server("b", offer("1")),
     server("wide", offer("0", "1", name="Both")),
+    host_of("cards", 3),
 ]
 JOBS = st.builds(
     job,
@@ -41,6 +42,10 @@ class Farm(RuleBasedStateMachine):
     @rule(jobs=st.lists(JOBS, min_size=1, max_size=4), user=USERS, priority=st.sampled_from([0, 0, -1, 2]))
     def submit(self, jobs, user, priority):
         self.farm.submit(*jobs, user=user, priority=priority)
+
+    @rule(devices=st.integers(1, 3), user=USERS)
+    def submit_a_command(self, devices, user):
+        self.farm.submit(command(devices), user=user)
 
     @rule(user=USERS, devices=st.integers(1, 2))
     def set_quota(self, user, devices):
@@ -123,6 +128,13 @@ class Farm(RuleBasedStateMachine):
         assert all(0 <= record.attempts <= 3 for record in self.farm.records.values())
 
     @invariant()
+    def no_command_is_with_two_workers(self):
+        commands = [
+            task.job_id for _, task in self.farm.tasks.values() if getattr(task, "job", None) and task.job.command
+        ]
+        assert len(commands) == len(set(commands))
+
+    @invariant()
     def only_a_queued_job_has_a_place(self):
         assert all(
             (each.place is not None) == (each.stage == "queued") for each in views.pending(self.farm.scheduler, 999)
@@ -136,6 +148,7 @@ class Farm(RuleBasedStateMachine):
                 break
             if farm.scheduler.jobs.unfinished_by_user["greedy"] < 6:
                 farm.submit(*[job("a,cpu"), job("b")] * 2, user="greedy", priority=3)
+                farm.submit(command(selector="cards"), user="greedy", priority=3)
             farm.wait(10)
             farm.build_all()
             for fence in farm.held()[:1]:
@@ -147,6 +160,7 @@ class Farm(RuleBasedStateMachine):
         farm = self.farm
         for info in {each.name: each for each in farm.infos.values()}.values():
             farm.join(info)
+        farm.apply(events.QuotasSet(None, dict.fromkeys(("ada", "bob", "cy"), 3)))
         self.assert_none_starves()
         for _ in range(3):
             farm.finish_all()

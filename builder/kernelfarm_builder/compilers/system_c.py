@@ -31,7 +31,13 @@ _DEFAULT_FLAGS = (
 )
 # Debug information gives the verifier each kernel's signature, and changes no code.
 _REQUIRED_FLAGS = ("-g", "-fno-lto")
-_SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer")
+# The last two keep the user's function in the stack of a fault that is in libc.
+_SANITIZERS = (
+    *("-fsanitize=address,undefined", "-fno-sanitize-recover=all"),
+    *("-fno-omit-frame-pointer", "-fno-optimize-sibling-calls"),
+)
+# The device's host has the sanitizers' libraries, so clang needs none of its own.
+_WITHOUT_CLANGS_RUNTIME = ("-fno-sanitize-link-runtime", "-Qunused-arguments")
 # The lines that take the entries' addresses must compile under a user's -Werror. The first two silence unknown names.
 _IGNORED_WARNINGS = (
     *("pragmas", "unknown-warning-option", "redundant-decls"),
@@ -109,7 +115,7 @@ def build(compilation: Compilation) -> Product:
 def _flags_of_instrument(compilation: Compilation, compiler: tuple[str, ...]) -> tuple[str, ...]:
     match compilation.request.source.instrument:
         case Instrument.SANITIZER:
-            return _SANITIZERS
+            return _SANITIZERS + (_WITHOUT_CLANGS_RUNTIME if _accepts(compiler, *_WITHOUT_CLANGS_RUNTIME) else ())
         case Instrument.PROFILER:
             return next((flags for flags in remarks.FLAGS if _accepts(compiler, *flags)), ())
     return ()

@@ -42,6 +42,11 @@ _COLUMNS = {
     **dict.fromkeys(("UncoalescedSharedAccess", "SharedMemoryConflicts"), _SHARED),
     "CPIStall": _SAMPLES,
 }
+# Those rules name the trouble, and leave its remedy to a guide.
+_REMEDIES = {
+    _GLOBAL: "Have neighbouring threads touch neighbouring addresses.",
+    _SHARED: "Pad or swizzle the rows, so that a warp's threads use different banks.",
+}
 _POINTER = re.compile(r"\b(See|Check|Look at) the\b.*\b(Guide|table|page|section)")
 _MOST_SENTENCES = 3
 _FORBIDDEN = (
@@ -67,8 +72,8 @@ def passes(installed: Installed, sources: Mapping[str, bytes], *, is_cold: bool)
         *("--launch-count", str(MOST_KERNELS), "--target-processes", "application-only"),
         *("--import-source", "yes", "--source-folders", _SOURCES, "--log-file", LOG, "--export", REPORT),
     )
-    reading = (installed.path, "--import", REPORT, "--csv", "--print-units", "base", "--log-file")
-    pages = (*reading, DETAILS), (*reading, SOURCE, "--page", "source", "--print-source", "cuda,sass")
+    reading = (installed.path, "--import", REPORT, "--csv", "--print-units", "base")
+    pages = {DETAILS: reading, SOURCE: (*reading, "--page", "source", "--print-source", "cuda,sass")}
     program = Supervised((installed.path, *measuring), afterwards=pages, allowances=Allowances(installed.folders))
     files = {f"{_SOURCES}/{at}/{posixpath.basename(path)}": sources[path] for at, path in enumerate(sources)}
     return [Pass(NCU, program, {name: name for name in (REPORT, LOG, DETAILS, SOURCE)}, files=files)]
@@ -108,6 +113,8 @@ def _kernels_in(details: str) -> list[_Kernel]:
             kernel.metrics[_METRICS[label]] = _number(value) / 100
         # A "local" estimate is of one unit's own efficiency, and says nothing of the kernel's time.
         elif row.get("Rule Type") in ("OPT", "WRN") and row.get("Estimated Speedup Type") != "local":
+            if row.get("Rule Name") == "SOLBottleneck":  # it only repeats the bound
+                continue
             gain = _number(row.get("Estimated Speedup", "")) / 100
             kernel.rules.append((row.get("Rule Name", ""), row.get("Rule Description", ""), gain))
     return [each for each in kernels.values() if each.duration_ns > 0]
@@ -117,8 +124,9 @@ def _lines_in(source: str, paths: Sequence[str]) -> dict[str, dict[str, Counter[
     """Return the totals by kernel, by column and by the user's line. A row with no line is one instruction's."""
     totals: dict[str, dict[str, Counter[str]]] = {}
     path, function, header = None, "", list[str]()
-    for line in source.splitlines():
-        # The text of a source line is quoted as it is, quotation marks and all. So columns are counted from the end.
+    # The text of a source line is quoted as it is, with its quotation marks and any carriage return. So columns are
+    # counted from the end.
+    for line in source.split("\n"):
         match line.strip().removeprefix('"').removesuffix('"').split('","'):
             case ["File Path" | "File Name", file]:
                 path = users_path(file, paths)
@@ -142,13 +150,15 @@ def _advice_for(kernels: Sequence[_Kernel], by_line: dict[str, dict[str, Counter
             seen.add(trouble)
             places = by_line.get(kernel, {}).get(trouble[1], Counter()).most_common(1)
             whose = f"In '{_short(kernel)}': " if len(kernels) > 1 else ""
-            yield Advice(rule, whose + _shortened(text), places[0][0] if places else None, gain)
+            words = f"{whose}{_shortened(text)} {_REMEDIES.get(trouble[1], '')}".strip()
+            yield Advice(rule, words, places[0][0] if places else None, gain)
 
 
 def _shortened(description: str) -> str:
     """Keep the finding, and leave out what only points to the tool's own pages."""
     sentences = re.split(r"(?<=\.) +(?=[A-Z])", re.sub(r" \(https?://[^)]*\)", "", description))
-    return " ".join([each for each in sentences if not (_POINTER.search(each) or "Guide" in each)][:_MOST_SENTENCES])
+    kept = [each for each in sentences if not (_POINTER.search(each) or "Guide" in each)]
+    return " ".join(kept[:_MOST_SENTENCES])
 
 
 def _short(name: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from kernelfarm.client.tuning.space import Key, Space, key_of
 from kernelfarm.manifest.sweep import Point
 
-# Give up after this many configurations in a row break `where`. That takes some cost, and almost none can meet it.
+# Give up after this many configurations in a row break `where`. That takes some seconds, and almost none can meet it.
 MOST_REJECTED = 1_000_000
 
 

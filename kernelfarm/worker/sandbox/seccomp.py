@@ -44,6 +44,8 @@ SIGNALLING = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 BROKERED = ("open", "openat", "chmod", "fchmod", "fchmodat", "utimensat", "connect", *SIGNALLING)
 # There these have no effect, since tar, cp and launchers of processes give up if they fail.
 _IGNORED_UNDER_SUPERVISOR = ("setsid", "chown", "fchown", "lchown", "fchownat")
+# cp -p and install set a mode as an access list, and fall back to chmod only on a file system that has none.
+_UNSUPPORTED_UNDER_SUPERVISOR = ("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr")
 
 
 class _Comparison(ctypes.Structure):
@@ -93,6 +95,7 @@ def restrict(*, signals_too: bool, is_supervised: bool = False, has_loopback: bo
     if is_supervised:
         actions.update(dict.fromkeys(BROKERED, _NOTIFY))
         actions.update(dict.fromkeys(_IGNORED_UNDER_SUPERVISOR, _ERRNO))
+        actions.update(dict.fromkeys(_UNSUPPORTED_UNDER_SUPERVISOR, _ERRNO | errno.EOPNOTSUPP))
         actions[_FCHMODAT2] = _ERRNO | errno.ENOSYS
     for call, action in actions.items():
         add(action, call)

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from kernelfarm.atomic_file import write_private
 from kernelfarm.model.errors import FarmError, UsageError
+from kernelfarm.model.result import Result, Status
 from kernelfarm.transport.blob_client import CHUNK_BYTES
 from kernelfarm_tracker.backups.backing_up import needed_blobs
 from kernelfarm_tracker.backups.contents import KEYS, Contents, digest_of
@@ -23,6 +24,7 @@ from kernelfarm_tracker.objects.interface import new_name
 from kernelfarm_tracker.replicas.agreement import agree_on_blobs
 from kernelfarm_tracker.storage import BLOBS, DATABASE, Storage
 from kernelfarm_tracker.store import tables
+from kernelfarm_tracker.store.changes import Changes
 from kernelfarm_tracker.store.database import migrate, open_sqlite, setup_transaction
 from kernelfarm_tracker.store.rows import BlobRecord
 from kernelfarm_tracker.store.store import StaleEpochError, Store
@@ -48,6 +50,7 @@ def restore(backup: Path, storage: Storage, keys: Path) -> Contents:
         _brought_up_to_date(backup, storage.data) as source,
         _empty_farm(storage) as (target, epoch),
     ):
+        _end_commands(Store(source))
         agree_on_blobs(target, storage.objects)
         files = [backup / BLOBS / digest for digest in contents.names_in(BLOBS)]
         with ThreadPoolExecutor(TRANSFERS) as threads:
@@ -67,6 +70,19 @@ def restore(backup: Path, storage: Storage, keys: Path) -> Contents:
         except StaleEpochError:
             raise FarmError(f"a tracker started on {storage.database} meanwhile. Stop it, and restore again.") from None
     return contents
+
+
+def _end_commands(store: Store) -> None:
+    """A command may not be repeatable, and one that was unfinished in the backup may have run since."""
+    changes, message = (
+        Changes(),
+        "the farm was restored from a backup. The command may have run, so it was not started.",
+    )
+    for record in (each for each in store.unfinished().records if each.job.command):
+        result = Result(job=record.id, name=record.job.name, status=Status.LOST, message=message)
+        changes.put_job(dataclasses.replace(record, lease=None, result=result), is_new=False)
+        changes.ended[record.run] = time.time()
+    store.commit(changes)
 
 
 @contextlib.contextmanager

@@ -49,8 +49,11 @@ class FairShare:
         self._accounts: dict[Units, _Account] = {}
 
     def debts(self, units: Units, job: JobState, now: float) -> tuple[float, float]:
-        """Return what the job's user owes the other users, and what its run owes that user's other runs."""
-        return max(self._debts_on(device, job, now) for device in _devices_in(units, job))
+        """Return what the job's user owes the other users, and what its run owes that user's other runs.
+
+        For several cards it is the least on any, or the same user's single jobs would always seem to be owed more.
+        """
+        return min(self._debts_on(device, job, now) for device in _devices_in(units, job))
 
     def begin(self, units: Units, job: JobState, now: float) -> None:
         for device in _devices_in(units, job):

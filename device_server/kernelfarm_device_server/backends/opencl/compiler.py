@@ -78,11 +78,13 @@ def _lacking_extensions(compilation: Compilation, device: cl.Device) -> list[str
 def _describe(kernel: cl.Kernel, device: cl.Device, types: Mapping[str, MeasuredType]) -> Kernel:
     info = cl.kernel_work_group_info
     required = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device))
+    # On a GPU, it is what didn't fit in registers. A CPU's driver counts every variable.
+    spilled = kernel.get_work_group_info(info.PRIVATE_MEM_SIZE, device) if device.type & cl.device_type.GPU else None
     return Kernel(
         kernel.function_name,
         kernel.function_name,
         Signature(tuple(parameter(kernel, position, types) for position in range(kernel.num_args))),
-        Resources(shared_bytes=kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device)),
+        Resources(kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device), spilled_bytes=spilled),
         kernel.get_work_group_info(info.WORK_GROUP_SIZE, device),
         required if any(required) else (),
     )

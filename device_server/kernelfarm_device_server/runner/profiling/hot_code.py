@@ -82,8 +82,15 @@ class HotCode:
         return next(leading, None)
 
     @property
-    def chases_pointers(self) -> bool:
-        return self.limit() == Limit.POINTER_CHASE
+    def rules_out_bandwidth(self) -> bool:
+        """From a core's own caches, bytes come about as fast as it can ask for them. So the loop is then the limit."""
+        is_cached = self._buffer_bytes < _CACHED_BYTES
+        return self.limit() in (Limit.POINTER_CHASE, *((Limit.ARITHMETIC, Limit.DEPENDENCY) if is_cached else ()))
+
+    @property
+    def spills(self) -> int | None:
+        """The vector registers that the hottest loop spills each time round."""
+        return next((each.loop.spills for each in self._loops if each.loop.repeats), None)
 
     def describe(self, limit: Limit) -> tuple[Bound, str]:
         bound, what = _FINDINGS[limit]
@@ -167,7 +174,7 @@ def _advice_on(loop: Loop, limit: Limit, room: float) -> Iterator[tuple[str, str
             "It steps over whole cache lines. Swap or tile the loops, so that the innermost is contiguous.",
             0.8,
         )
-    if loop.is_scalar:
+    if loop.is_scalar and (limit != Limit.DEPENDENCY or loop.reads_arrays):  # a lone chain has nothing to go beside it
         yield "vectorise", "It computes one value at a time, and not in vectors.", 0.6 * room
     if loop.divisions and limit != Limit.ACCESSES:
         yield (

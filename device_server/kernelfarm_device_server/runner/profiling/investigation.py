@@ -4,8 +4,8 @@ A Python environment's runner imports this too. It has no sampler, which needs l
 """
 
 import contextlib
-import ctypes
 import math
+import mmap
 import os
 import resource
 import time
@@ -33,7 +33,7 @@ _FEWEST_SAMPLES = 20
 # The share of its time that merely copying its bytes would take, from which that copying is its bound. Beyond the
 # second figure, it can't be touching all of them.
 _STREAMING, _IMPOSSIBLE = 0.5, 3.0
-_LEAST_COPIED_BYTES, _MOST_COPIED_BYTES, _COPYING_S = 64 << 10, 512 << 20, 0.1
+_LEAST_COPIED_BYTES, _MOST_COPIED_BYTES, _COPYING_S = 512 << 10, 512 << 20, 0.1
 _MISPREDICTION_CYCLES, _MISPREDICTING = 15, 0.3
 _STALLED_IPC, _BUSY_IPC = 1.0, 2.0
 _PAGE_FAULT_S = 0.5e-6
@@ -81,11 +81,12 @@ def _copying_rate(step: Investigate) -> float:
     """Return the bytes a second that one core moves in copying as much memory as the job has, so in the same caches."""
     size_bytes = _MOST_COPIED_BYTES if step.cache == CacheMode.COLD else step.buffer_bytes
     half = min(max(size_bytes, _LEAST_COPIED_BYTES), _MOST_COPIED_BYTES) // 2
-    source, destination, times = np.ones(half, np.uint8), np.ones(half, np.uint8), list[float]()
-    addresses = destination.ctypes.data, source.ctypes.data
+    # Both start at the same place in a page, or loads would wait for unrelated stores. So would libc's own copy.
+    half -= half % mmap.PAGESIZE
+    (source, destination), times = np.ones((2, half), np.uint8).view(np.uint32), list[float]()
     while sum(times) < _COPYING_S and len(times) < 1000:
         start = time.perf_counter()
-        ctypes.memmove(*addresses, half)
+        np.invert(source, out=destination)
         times.append(time.perf_counter() - start)
     return 2 * half / float(np.median(times))
 
@@ -94,12 +95,16 @@ def _conclude(
     step: Investigate, metrics: dict[str, float], hot: "HotCode | None", cores: int, sleeps: bool, problem: str
 ) -> Investigation:
     busy, notes = min(max(round(metrics["busy_cores"]), 1), cores), [problem] if problem else []
-    if (share := step.traffic_bytes / _copying_rate(step) / busy / step.pass_s) <= _IMPOSSIBLE:
+    share = step.traffic_bytes / _copying_rate(step) / busy / step.pass_s
+    # Less than is copied here may be in a nearer cache.
+    if share <= _IMPOSSIBLE or step.buffer_bytes < _LEAST_COPIED_BYTES:
         metrics["copying_share"] = share
     else:
         metrics["untouched"] = 1.0
         remedy = "Give the benchmark `bytes`." if step.is_traffic_guessed else "Check the benchmark's `bytes`."
         notes.append(f"It is too quick to move {step.traffic_bytes:.0f} bytes, so its roofline means little. {remedy}")
+    if hot and hot.spills is not None:
+        metrics["spilled_vectors"] = float(hot.spills)
     bound, reason = _find_bound(metrics, hot, sleeps)
     advice = [*(hot.advise(bound) if hot else ()), *_advise(metrics, step.pass_s)]
     lines = hot.lines().most_common(MOST_LINES) if hot else []
@@ -122,7 +127,7 @@ def _find_bound(metrics: dict[str, float], hot: "HotCode | None", sleeps: bool) 
     if sleeps and metrics["busy_cores"] < 0.5:
         return Bound.LATENCY, f"it is asleep for {1 - metrics['busy_cores']:.0%} of its time"
     limit = hot.limit() if hot else None
-    if (share := metrics.get("copying_share", 0)) >= _STREAMING and not (hot and hot.chases_pointers):
+    if (share := metrics.get("copying_share", 0)) >= _STREAMING and not (hot and hot.rules_out_bandwidth):
         return Bound.BANDWIDTH, f"it moves its bytes at {share:.0%} of the rate at which its cores merely copy them"
     if (lost := _lost_to_branches(metrics)) > _MISPREDICTING:
         return Bound.LATENCY, f"mispredicted branches cost it about {lost:.0%} of its cycles"

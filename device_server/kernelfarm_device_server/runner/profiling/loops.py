@@ -82,6 +82,7 @@ class Loop:
         in_memory = [each for each in body if each.loads or each.stores]
         self.spills = sum(each.stores and "rsp" in each.place_registers and "mm" in each.text for each in in_memory)
         self._accesses = sum(each.loads + each.stores for each in in_memory if "rip" not in each.place_registers)
+        self.reads_arrays = any(each.loads and self._changed & each.place_registers for each in in_memory)
         indices = {name for each in in_memory for name in each.place_registers}
         working = (each for each in body if not _CHORE.match(each.mnemonic) and indices.isdisjoint(each.writes))
         # One of them counts the iterations.
