@@ -63,8 +63,8 @@ class Interpreter:
     def command(self, module: str) -> list[str]:
         if not self.lent:
             return [self.path, "-Pm", module]
-        folders = json.dumps({each.stem: str(each.parent) for each in self.lent})
-        return [self.path, "-P", str(Path(__file__).with_name("lend_modules.py")), folders, module]
+        files = json.dumps({it.stem: str(it / "__init__.py" if it.is_dir() else it) for it in self.lent})
+        return [self.path, "-P", str(Path(__file__).with_name("lend_modules.py")), files, module]
 
 
 _OWN_INTERPRETER = Interpreter()

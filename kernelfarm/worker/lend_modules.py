@@ -4,18 +4,20 @@ The worker lends that interpreter its own modules, by name. Its whole site-packa
 for another Python. So what a child imports from kernelfarm must need only the standard library and NumPy.
 """
 
-import importlib
+import importlib.util
 import json
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 
 
 class _Lender:
-    def __init__(self, folders: dict[str, str]) -> None:
-        self._folders = folders
+    """It is given each module's own file, since the sandbox can't list the folder that has them all."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = files
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [self._folders[name]]) if name in self._folders else None
+        return importlib.util.spec_from_file_location(name, self._files[name]) if name in self._files else None
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ SAXPY = {"y": {**VECTOR, "role": "inout", "expect": "y + 3 * x"}, "x": VECTOR}
 
 @pytest.fixture(scope="module", params=gpu_farm.BACKENDS)
 def _gpu(request, tmp_path_factory):
-    with gpu_farm.gpu_farm(request.param, tmp_path_factory.mktemp("launchers")) as cluster:
+    with gpu_farm.gpu_farm(request.param, tmp_path_factory.mktemp("launchers"), has_tools=True) as cluster:
         yield cluster
 
 
@@ -75,6 +75,14 @@ def test_a_launcher_is_checked_and_timed_in_a_process_that_is_not_used_again(gpu
     assert_passes(result := run_one(gpu.farm, drivers.saxpy()))
     assert (result.timing.timer, result.warnings) == ("device", ())
     assert len({process for process, call in gpu.calls() if call == "launch"}) >= 3
+
+
+def test_a_launcher_runs_under_the_profiler(gpu):
+    (gpu.card / "counters").write_text("VALUBusy 90\nVALUUtilization 100\n")
+    (result,) = gpu.farm.profile(saxpy(), **QUICK)
+    assert_passes(result)
+    assert [note for note in result.profile.notes if note.startswith("Under")] == []
+    assert sum(call == "mark" for _, call in gpu.calls()) >= 2
 
 
 def test_numbers_take_the_types_of_the_parameters(gpu):

@@ -1,6 +1,7 @@
 """Python kernels on the CUDA test driver, with stand-ins for torch's device and for CuPy. No card is involved."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -43,8 +44,9 @@ def python(tmp_path_factory):
     python, packages = make_environment(folder, "torch"), site_packages(folder)
     for name in ("torch_on_test_driver.py", "cupy.py"):
         shutil.copy(drivers.SOURCES / name, packages)
-    # A fork server names what it preloads on its command line.
-    (packages / "card.pth").write_text("import sys; 'torch' in sys.orig_argv and __import__('torch_on_test_driver')")
+    # A fork server names what it preloads on its command line, and a runner under a tool names its own program.
+    is_child = "{'torch', 'kernelfarm.worker.hosting_program'} & {*sys.orig_argv}"
+    (packages / "card.pth").write_text(f"import sys; {is_child} and __import__('torch_on_test_driver')")
     # A worker reads which back end torch is for from this file. Python passes over a folder with no __init__.py.
     (packages / "later-packages").mkdir()
     (packages / "torch").rename(packages / "later-packages/torch")
@@ -55,7 +57,8 @@ def python(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def started(tmp_path_factory, python):
-    with gpu_farm.gpu_farm("cuda", tmp_path_factory.mktemp("farm"), f"--python=card={python}") as cluster:
+    options = f"--python=card={python}", f"--allow-read={sys.prefix}", f"--allow-read={sys.base_prefix}"
+    with gpu_farm.gpu_farm("cuda", tmp_path_factory.mktemp("farm"), *options, has_tools=True) as cluster:
         yield cluster
 
 
@@ -75,6 +78,13 @@ def test_it_is_drawn_and_judged_on_the_card_and_timed_by_cupti(gpu, tmp_path):
     assert (results["right"].timing.timer, results["right"].timing.cache) == ("cupti", "cold")
     assert "past the end of 'x', at index 2000" in results["overruns"].message
     assert {"share", "open_shared"} <= called(gpu)
+
+
+def test_a_sanitizer_and_a_profiler_start_its_runner(gpu, tmp_path):
+    ran = gpu.farm.run(path := write(tmp_path, DOUBLING), defines={"HOW": ["right", "wrong"]}, sanitize=True)
+    assert [(str(each.status), each.timing) for each in ran] == [("ok", None), ("wrong_answer", None)], ran[0].message
+    (result,) = gpu.farm.profile(path, **QUICK)
+    assert (result.timing.timer, "profiler_stop" in called(gpu)) == ("cupti", True), result.profile.notes
 
 
 @pytest.mark.parametrize("setting", [{"free_bytes": 1 << 20}, {"share": 801}])

@@ -83,6 +83,13 @@ def test_a_file_that_has_not_changed_is_not_sent_again(cluster, project):
         assert (first > 2_600_000, proxy.sent - first < 100_000) == (True, True), (first, proxy.sent)
 
 
+def test_a_command_runs_without_a_sandbox_too(cluster, project):
+    cluster.tracker()
+    cluster.cpu_server("desk", "--sandbox=off")
+    assert cluster.connect().exec(["sh", "-c", "cp /proc/loadavg load"], folder=project, fetch=["load"]).ok
+    assert (project / "load").read_text()
+
+
 def test_the_farms_limits_hold(cluster, project):
     limits = ("command_files=3", "command_bytes=100", "timeout_s=1000", "user_devices=2")
     cluster.tracker(*(f"--limit={each}" for each in limits))

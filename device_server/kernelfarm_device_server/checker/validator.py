@@ -8,6 +8,7 @@ import numpy as np
 from kernelfarm.arrays.casts import RecipeError
 from kernelfarm.arrays.drawing import Draw
 from kernelfarm.arrays.inputs import Inputs
+from kernelfarm.arrays.namespaces import bytes_of
 from kernelfarm.arrays.numpy_types import Array, numpy_dtype
 from kernelfarm.arrays.recipes import Function
 from kernelfarm.model.causes import Phase, Warned
@@ -52,7 +53,7 @@ class Validator:
         for number, buffer in enumerate(self._buffers):
             image = images[buffer.name]
             if buffer.is_initialised:
-                _payload(image)[:] = _bytes_of(inputs[buffer.name])
+                _payload(image)[:] = bytes_of(inputs[buffer.name])
             elif not step.inputs_only:
                 _payload(image).fill(poison_byte(buffer.dtype, step.draw))
             if not step.inputs_only:
@@ -103,9 +104,7 @@ class Validator:
         for number, buffer in enumerate(self._buffers):
             guards.check_zones(images[buffer.name], buffer, number)
         for buffer in (each for each in self._buffers if each.role == Role.IN):
-            guards.check_unchanged(
-                images[buffer.name], _bytes_of(draw.inputs[buffer.name]), buffer, _IF_CHANGE_IS_MEANT
-            )
+            guards.check_unchanged(images[buffer.name], bytes_of(draw.inputs[buffer.name]), buffer, _IF_CHANGE_IS_MEANT)
 
     def _check_outputs(self, images: dict[str, Array], judged: JudgedDraw, step: Check) -> Accuracy | None:
         accuracies = []
@@ -178,7 +177,3 @@ def _as_invalid() -> Iterator[None]:
         yield
     except RecipeError as error:
         raise TaskFailedError(Status.INVALID, f"{error.key}: {error}" if error.key else str(error)) from None
-
-
-def _bytes_of(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
