@@ -56,7 +56,7 @@ def exec(
             started = farm.submit_exec(command, env=dict(map(_read_variable, env or ())), **options)
             result = started.finish(Echo(all_to_stderr=as_json), follow_command)
         except KeyboardInterrupt as interrupt:
-            for note in getattr(interrupt, "__notes__", ()):
+            for note in getattr(interrupt, "__notes__", ["the command was cancelled, and nothing was fetched."]):
                 print(f"kfarm: {note}", file=sys.stderr)
             raise typer.Exit(EXIT_INTERRUPTED) from None
         if as_json:

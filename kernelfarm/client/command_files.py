@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kernelfarm.client import git
@@ -27,15 +27,17 @@ def gather(folder: Path, sent: Sequence[str | os.PathLike[str]] | None) -> tuple
     limits.require("command_files", len(paths), "there are", _REMEDY)
     statuses = {path: path.lstat() for path in sorted(paths) if not path.is_relative_to(secrets)}
     limits.require("command_bytes", sum(each.st_size for each in statuses.values()), "there are", _REMEDY)
-    files, contents = [], {}
+    files, contents, filled = [], {}, {folder, *(parent for path in statuses for parent in path.parents)}
     for path, status in statuses.items():
         if (name := path.relative_to(folder).as_posix()) != as_text(name):
             raise UsageError(f"the name of {as_text(name)} isn't in UTF-8. Rename it, or list it in .gitignore.")
         if stat.S_ISLNK(status.st_mode):
             files.append(TreeFile(name, link=_link_in(folder, path)))
         elif stat.S_ISREG(status.st_mode):
-            files.append(TreeFile(name, _digest_of(path), bool(status.st_mode & stat.S_IXUSR)))
+            files.append(TreeFile(name, _digest_of(path), bool(status.st_mode & stat.S_IXUSR), "", status.st_mtime_ns))
             contents[files[-1].digest] = path
+        elif stat.S_ISDIR(status.st_mode) and path not in filled:
+            files.append(TreeFile(name))
     return files, contents
 
 
@@ -51,19 +53,33 @@ def _paths_in(folder: Path, given: str | os.PathLike[str]) -> Iterable[Path]:
 
 def _listed(folder: Path) -> Iterator[Path]:
     """Outside a checkout, or in a folder that its checkout ignores, git is asked as if the folder were a new one."""
-    listing, complaint = ("ls-files", "-z", "--cached", "--others", "--exclude-standard"), f"git can't list {folder}."
-    if (top := git.top_of(folder)) and (top == folder or not git.is_ignored(top, folder)):
-        names = git.run(folder, complaint, *listing)
-    else:
-        with tempfile.TemporaryDirectory() as empty:
+    complaint, repository = f"git can't list {folder}.", list[str]()
+
+    def listing(*options: str) -> list[Path]:
+        names = git.run(folder, complaint, *repository, "ls-files", "-z", "--others", "--exclude-standard", *options)
+        return [folder / name for name in names.split("\0") if name]
+
+    with tempfile.TemporaryDirectory() as empty:
+        if not ((top := git.top_of(folder)) and (top == folder or not git.is_ignored(top, folder))):
             git.run(Path(empty), complaint, "init", "--quiet", "--bare")
-            names = git.run(folder, complaint, f"--git-dir={empty}", "--work-tree=.", *listing)
-    for path in (folder / name for name in names.split("\0") if name):
+            repository += [f"--git-dir={empty}", "--work-tree=."]
+        kept, ignored = listing("--cached"), listing("--ignored", "--directory")
+    # git also names a folder that only holds ignored files, and then names those too.
+    yield from _folders_in(folder, set(ignored).difference(parent for each in ignored for parent in each.parents))
+    for path in kept:
         if not _is_folder(path):
             # git still lists a file that has been deleted, or whose folder has become a link.
             yield from [path] if os.path.lexists(path) and path.parent.resolve() == path.parent else []
         elif (path / ".git").exists():  # a submodule, or another checkout
             yield from _listed(path)
+
+
+def _folders_in(folder: Path, ignored: Container[Path]) -> Iterator[Path]:
+    """git keeps no empty folder, and a script may still expect one."""
+    for inner, names, _ in os.walk(folder):
+        yield Path(inner)
+        paths = (Path(inner, name) for name in names if name != ".git")
+        names[:] = [path.name for path in paths if path not in ignored and not (path / ".git").exists()]
 
 
 def _is_folder(path: Path) -> bool:
@@ -81,8 +97,13 @@ def _digest_of(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def bring_back(command: Command, files: Iterable[TreeFile], folder: Path, downloads: Downloads, run: str) -> list[str]:
-    """Write the files that the command has made or changed. Return a warning for each that isn't in its place."""
+def bring_back(
+    command: Command, files: Iterable[TreeFile], folder: Path, downloads: Downloads, run: str, sent_ns: int
+) -> list[str]:
+    """Write the files that the command has made or changed. Return a warning for each that isn't in its place.
+
+    They get the time at which the folder was sent, so that to make they are older than any source edited since.
+    """
     sent, warnings = {each.path: each.digest for each in command.files}, []
     for file in files:
         path = folder / file.path
@@ -99,6 +120,7 @@ def bring_back(command: Command, files: Iterable[TreeFile], folder: Path, downlo
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             downloads.fetch(file.digest, path)
+            os.utime(path, ns=(sent_ns, sent_ns))
             if file.executable:
                 path.chmod((mode := path.stat().st_mode) | (mode & 0o444) >> 2)
         except (OSError, UsageError) as error:

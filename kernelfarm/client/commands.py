@@ -5,6 +5,7 @@ import os
 import posixpath
 import shlex
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -50,8 +51,8 @@ class OutputFollower:
 
 
 class StartedCommand:
-    def __init__(self, run: Run, command: Command, folder: Path) -> None:
-        self.run, self._command, self._folder = run, command, folder
+    def __init__(self, run: Run, command: Command, folder: Path, sent_ns: int) -> None:
+        self.run, self._command, self._folder, self._sent_ns = run, command, folder, sent_ns
 
     def finish(self, on_output: OnOutput, wait: Callable[[Run], object] = Run.wait) -> Result:
         """Follow it to its end, and bring its files back. Any that didn't come back as asked are among the warnings."""
@@ -65,8 +66,8 @@ class StartedCommand:
             raise
         if not result.command:
             return result
-        files = result.command.files
-        warnings = command_files.bring_back(self._command, files, self._folder, self.run._downloads, self.run.id)
+        files, run = result.command.files, self.run
+        warnings = command_files.bring_back(self._command, files, self._folder, run._downloads, run.id, self._sent_ns)
         unmatched = (each for each in self._command.fetch if not any(matches(each, file.path) for file in files))
         warnings += [f"--fetch {pattern} matched no file." for pattern in unmatched]
         return dataclasses.replace(result, warnings=(*result.warnings, *warnings))
@@ -101,7 +102,8 @@ def start_command(
     if others:
         raise UsageError("a command runs once, so it takes one --on.")
     validate_job(job)  # before the folder is read, which may take a while
+    sent_ns = time.time_ns()
     files, contents = command_files.gather(folder := folder.resolve(), send)
     command, context = dataclasses.replace(command, files=tuple(files)), context_of("exec", revision_of(folder), labels)
     run = submitter.start([dataclasses.replace(job, command=command)], contents, context, overrides.priority)
-    return StartedCommand(run, command, folder)
+    return StartedCommand(run, command, folder, sent_ns)

@@ -17,6 +17,7 @@ class TreeFile:
     digest: str = ""
     executable: bool = False
     link: str = ""
+    modified_ns: int = 0
 
 
 @dataclass(frozen=True, slots=True)

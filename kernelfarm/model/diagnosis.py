@@ -13,6 +13,8 @@ from kernelfarm.model.tasks import Product
 
 # What an empty kernel takes on a GPU is a few microseconds, and an empty call on a CPU a few nanoseconds.
 _LAUNCH_S = {DeviceKind.GPU: 5e-6, DeviceKind.CPU: 20e-9}
+# A CPU's driver takes a good part of this just to start a block.
+_BLOCK_S = 50e-9
 # More warps than this seldom hide more latency.
 _LOW_OCCUPANCY = 0.5
 _RAISING_OCCUPANCY = {
@@ -20,7 +22,7 @@ _RAISING_OCCUPANCY = {
     OccupancyLimit.SHARED_MEMORY: "Use less shared memory for each block, or share it among more threads.",
     OccupancyLimit.BLOCK_SIZE: "Try blocks of 128 or 256 threads.",
     OccupancyLimit.GRID: "Split the work into more blocks, or give it more at once.",
-    OccupancyLimit.THREADS: "Share the work among threads, as with a launch's `parallel`.",
+    OccupancyLimit.THREADS: "Share the work among more threads.",
 }
 
 
@@ -84,6 +86,8 @@ def _with_occupancy(profile: Profile, device: Device) -> Profile:
 def _find_bound(result: Result, profile: Profile, timing: Timing, device: Device) -> tuple[Bound, str]:
     if _is_all_launch(profile, timing, device):
         return Bound.LATENCY, "it takes little longer than starting it does"
+    if _has_tiny_blocks(profile, timing, device):
+        return Bound.LATENCY, "each of its blocks takes little longer than starting it does"
     # A few cores can't reach the whole processor's rate of arithmetic.
     usable = (profile.occupancy or 1) if device.kind == DeviceKind.CPU else 1
     moved = profile.metrics.get("dram_bytes", result.bytes)
@@ -111,13 +115,19 @@ def _is_all_launch(profile: Profile, timing: Timing, device: Device) -> bool:
     return timing.median_s < _LAUNCH_S.get(device.kind, 0) * len(profile.launches)
 
 
+def _has_tiny_blocks(profile: Profile, timing: Timing, device: Device) -> bool:
+    launch = _longest(profile)
+    busy_s = timing.median_s * (launch.share or 1) * (profile.occupancy or 1) * device.compute_units
+    return device.kind == DeviceKind.CPU and busy_s < _BLOCK_S * (launch.blocks or 0)
+
+
 def _share(work: float | None, timing: Timing, peak_billions_per_s: float | None) -> float:
     return work / timing.median_s / 1e9 / peak_billions_per_s if work and peak_billions_per_s else 0.0
 
 
 def _with_remark(advice: Advice, remarks: Sequence[Remark]) -> Advice:
     """Quote the compiler on the loop that begins nearest above that line."""
-    if advice.topic != "vectorise" or not advice.place:
+    if advice.topic not in ("vectorise", "dependency") or not advice.place:
         return advice
     file, line = _split(advice.place)
     above = (each for each in remarks if _split(each.place)[0] == file and _split(each.place)[1] <= line)
@@ -139,6 +149,8 @@ def _advise(profile: Profile, timing: Timing, device: Device) -> Iterator[Advice
     if _is_all_launch(profile, timing, device):
         yield Advice("launches", "Give each launch more work, or fuse it with its neighbours.", None, 1.0)
         return
+    if _has_tiny_blocks(profile, timing, device):
+        yield Advice("blocks", f"'{launch.entry}' has {launch.blocks} blocks. Use fewer and larger ones.", None, 1.0)
     for each in (each for each in profile.launches if each.resources.spilled_bytes):
         text = (
             f"'{each.entry}' spills {each.resources.spilled_bytes} bytes of registers. Keep fewer values live at once."
@@ -167,6 +179,9 @@ def _lacks(result: Result, profile: Profile) -> Iterator[str]:
     assert result.device
     if not (result.device.peak_gb_per_s and result.device.peak_gflop_per_s):
         yield "The device's ceilings aren't known. `kfarm run suite:roofline` on it says why."
+    if result.roofline and result.roofline.share > 1:
+        causes = "a cache holds its data, it only reads, or the probes ran under load"
+        yield f"It is above the roofline, as when {causes}. `kfarm run suite:roofline` runs them again."
     if result.flops is None:
         yield "The benchmark states no flops, so its roofline counts only bytes."
     if result.device.kind == DeviceKind.GPU and profile.occupancy is None:

@@ -421,7 +421,7 @@ class Job:
         for side in self.sides:
             yield from side.source_files()
         if self.command:
-            yield from (File(each.path, each.digest) for each in self.command.files if not each.link)
+            yield from (File(each.path, each.digest) for each in self.command.files if each.digest)
 
 
 def describe_point(values: Mapping[str, DefineValue]) -> str:

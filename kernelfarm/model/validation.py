@@ -157,7 +157,10 @@ def _validate_command(job: Job, command: Command) -> None:
     for file in command.files:
         # Nothing may be below a link, or it would be written wherever that points.
         is_own = is_inside(file.path) and paths.isdisjoint(folders_above(file.path))
-        _require(is_own and "\0" not in file.link, f"'{file.path}' is not inside the command's folder.")
+        _require(
+            is_own and "\0" not in file.link and not (file.link and file.digest),
+            f"'{file.path}' is not inside the command's folder.",
+        )
 
 
 def _validate_problem(job: Job, problem: Problem) -> None:

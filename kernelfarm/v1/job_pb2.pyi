@@ -132,16 +132,18 @@ class Command(_message.Message):
     def __init__(self, argv: _Optional[_Iterable[str]] = ..., files: _Optional[_Iterable[_Union[TreeFile, _Mapping]]] = ..., fetch: _Optional[_Iterable[str]] = ..., devices: _Optional[int] = ..., variables: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TreeFile(_message.Message):
-    __slots__ = ("path", "digest", "executable", "link")
+    __slots__ = ("path", "digest", "executable", "link", "modified_ns")
     PATH_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_NS_FIELD_NUMBER: _ClassVar[int]
     path: str
     digest: str
     executable: bool
     link: str
-    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ..., executable: bool = ..., link: _Optional[str] = ...) -> None: ...
+    modified_ns: int
+    def __init__(self, path: _Optional[str] = ..., digest: _Optional[str] = ..., executable: bool = ..., link: _Optional[str] = ..., modified_ns: _Optional[int] = ...) -> None: ...
 
 class Problem(_message.Message):
     __slots__ = ("inputs", "reference", "rtol", "atol")

@@ -29,7 +29,7 @@ from kernelfarm.worker.hosting import TypedHost
 from kernelfarm.worker.runtime import serve
 from kernelfarm.worker.sandbox.confinement import Confinement
 from kernelfarm.worker.sandbox.policy import SandboxFolders, SandboxPolicy
-from kernelfarm.worker.sandbox.watchdog import LOOK_EVERY_S, Watchdog
+from kernelfarm.worker.sandbox.watchdog import LOOK_EVERY_S, Watchdog, family
 from kernelfarm.worker.signal_action import SignalAction
 from kernelfarm.worker.supervisor import Supervised, supervise
 
@@ -155,10 +155,15 @@ class _Server:
 
     def _kill_strays(self) -> None:
         """Kill what a child started and left behind, even if that has a session of its own."""
+        killed, listing = set[int](), Path(f"/proc/self/task/{os.getpid()}/children")
         with contextlib.suppress(FileNotFoundError):
-            for pid in map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()):
-                if pid not in self._exit_sockets:
+            while True:  # one may have started another just before it was killed
+                strays = set(map(int, listing.read_text().split())) - self._exit_sockets.keys()
+                if not (found := {pid for stray in strays for pid in family(stray)[0]} - killed):
+                    return
+                for pid in found:
                     _kill_family(pid)
+                killed |= found
 
 
 def _kill_family(pid: int) -> None:

@@ -85,7 +85,8 @@ def _become(argv: Sequence[str], program: Supervised, descriptors: Mapping[int, 
     try:
         os.execvpe(argv[0], list(argv), variables)
     except FileNotFoundError:
-        print(f"kfarm: {argv[0]}: there is no such command on the device's host", file=sys.stderr, flush=True)
+        hint = ". For a line of shell, use sh -c" if " " in argv[0] else ""
+        print(f"kfarm: {argv[0]}: there is no such command on the device's host{hint}", file=sys.stderr, flush=True)
         os._exit(_NOT_FOUND)
 
 

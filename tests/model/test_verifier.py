@@ -55,4 +55,4 @@ def test_limits_are_the_targets_own(suits, refuses, launch, says):
 
 
 def test_an_empty_grid_is_one_block_whatever_its_other_axes():
-    assert verify("vulkan", (0, 10**6), (1, 1), resources=Resources(8, 4, 2)) == Resources(8, 4, 2)
+    assert verify("vulkan", (0, 10**6), (1, 1), resources=Resources(8, 4, 2)) == (Resources(8, 4, 2),)

@@ -43,6 +43,7 @@ def test_a_read_one_element_outside_a_buffer_is_found(farm, index, n):
         ("int *volatile p = malloc(16); free(p); sink = *p;", "heap-use-after-free"),
         ("sink = at + 2147483647;", "undefined behaviour: signed integer overflow"),
         ("sink = 1 << 10 * at;", "undefined behaviour: shift exponent 40"),
+        ("sink = 1e30f * at;", "undefined behaviour: 4e+30 is outside the range"),
         ("sink = table[at];", "undefined behaviour: index 4 out of bounds"),
     ],
 )
@@ -67,6 +68,14 @@ def test_cpp_that_throws_and_leaks_passes(farm):
     #include <vector>
     extern "C" void k(int *out) { new int; try { std::vector<int>().at(1); } catch (std::exception &) { *out = 1; } }"""
     assert_passes(sanitized(farm, single("k.cpp", source, answer(1))))
+
+
+@pytest.mark.needs("c++")
+def test_a_read_past_a_vectors_size_is_found(farm):
+    source = """#include <vector>\nvolatile int sink;
+    extern "C" void k(int *out) { std::vector<int> v(2); v.reserve(99); sink = v[20]; *out = 1; }"""
+    result = sanitized(farm, single("k.cpp", source, answer(1)))
+    assert (result.status, "k.cpp:3: container-overflow" in result.message) == ("memory_error", True), result.message
 
 
 def test_each_thread_of_a_parallel_launch_is_checked(farm):

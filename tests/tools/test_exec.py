@@ -89,13 +89,41 @@ def test_a_link_travels_as_a_link_and_a_script_stays_executable(farm, project):
     assert run(farm, project, "./go 2>/dev/null")[1] == "in "
 
 
+def test_empty_folders_arrive_unless_they_are_ignored(farm, project):
+    write(project, {".gitignore": "*.csv\nbuild/", "results/old.csv": "", "build/deep/x": ""})
+    (project / "a/b").mkdir(parents=True)
+    assert sorted(run(farm, project, "find . -type d")[1].split()) == [".", "./a", "./a/b", "./results"]
+
+
+@pytest.mark.parametrize("clock_s", [1e9, 4e9])
+def test_files_keep_the_order_of_their_times_whatever_the_clients_clock(farm, project, clock_s):
+    for at, name in enumerate("bca"):
+        write(project, {name: ""})
+        os.utime(project / name, (clock_s + 60 * at,) * 2)
+    assert run(farm, project, "sleep 0.05; touch new; ls -tr")[1].split() == ["b", "c", "a", "new"]
+
+
+def test_what_comes_back_is_older_than_a_source_that_was_edited_meanwhile(farm, project):
+    started = farm.submit_exec(["touch", "built"], folder=project, fetch=["built"], on="cpu")
+    started.run.wait()
+    write(project, {"source": ""})
+    started.finish(print)
+    assert (project / "built").stat().st_mtime_ns < (project / "source").stat().st_mtime_ns
+
+
+def test_a_script_can_signal_a_group_of_its_own_and_use_git(farm, project):
+    script = "timeout 0.1 sleep 60; echo $?; git init -q && echo end"
+    result, printed = run(farm, project, script)
+    assert (result.ok, printed.split()[0], printed.split()[-1]) == (True, "124", "end"), printed
+
+
 def test_the_home_folder_is_not_sent_unasked(project):
     done = kfarm(*shell("true"), cwd=project, env={"HOME": str(project)})
     assert (done.returncode, "--send" in done.stderr) == (2, True)
 
 
 def test_output_comes_while_it_runs_and_ctrl_c_ends_all_of_it(farm, project):
-    process = start_kfarm(*shell("sleep 987.25 & echo started; wait"), cwd=project)
+    process = start_kfarm(*shell("setsid sh -c 'setsid sleep 987.25 & wait' & echo started; wait"), cwd=project)
     assert process.stdout.readline() == "started\n"
     everyone = psutil.process_iter
     wait_until(lambda: any(each.info["cmdline"] == ["sleep", "987.25"] for each in everyone(["cmdline"])))
@@ -175,6 +203,8 @@ def test_it_is_in_the_sandbox(farm, project):
                 lambda: open("/proc/self/root{private}"),
                 lambda: os.kill({os.getpid()}, 0),
                 lambda: os.kill(os.getppid(), 0),
+                lambda: os.killpg({os.getpgid(0)}, 0),
+                lambda: os.kill(-1, 0),
                 lambda: socket.create_connection({tcp.getsockname()!r}),
                 lambda: socket.socket(socket.AF_UNIX).connect({name!r}),
                 lambda: open("/proc/self/status"),
@@ -187,7 +217,7 @@ def test_it_is_in_the_sandbox(farm, project):
             os.symlink({str(private)!r}, "link")
             os.chmod("link", 0o777)
             os.utime("link", (0, 0))"""
-        assert run(farm, project, script, "python")[1].split() == ["refused"] * 9 + ["allowed"]
+        assert run(farm, project, script, "python")[1].split() == ["refused"] * 11 + ["allowed"]
     after = private.stat()
     assert (stat.S_IMODE(after.st_mode), after.st_mtime_ns) == (0o600, before.st_mtime_ns)
 

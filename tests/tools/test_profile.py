@@ -77,6 +77,15 @@ def test_every_back_end_gets_a_roofline_from_its_buffers_and_its_own_probes(farm
     assert result.profile.tool == "perf" or any("counters" in note for note in result.profile.notes)
 
 
+@pytest.mark.needs("opencl")
+def test_blocks_of_one_thread_are_named(farm):
+    bench = elementwise(sizes={"n": 1 << 16}, launch={"block": 1})
+    result = profile_one(farm, bench, "opencl")
+    # On a busy host each block may take too long for that to be the cause.
+    seconds = result.timing.median_s * result.profile.occupancy * result.device.compute_units / (1 << 16)
+    assert ("blocks" in [each.topic for each in result.profile.advice]) == (seconds < 50e-9)
+
+
 def test_each_launch_has_its_share(farm):
     source = "int usleep(int); void brief(int *y) { *y = 1; } void lengthy(int *y) { usleep(20000); }"
     launches = [{"source": "k.c", "entry": entry, "args": ["y"]} for entry in ("brief", "lengthy")]

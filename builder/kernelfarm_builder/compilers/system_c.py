@@ -33,7 +33,7 @@ _DEFAULT_FLAGS = (
 _REQUIRED_FLAGS = ("-g", "-fno-lto")
 # The last two keep the user's function in the stack of a fault that is in libc.
 _SANITIZERS = (
-    *("-fsanitize=address,undefined", "-fno-sanitize-recover=all"),
+    *("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-D_GLIBCXX_SANITIZE_VECTOR"),
     *("-fno-omit-frame-pointer", "-fno-optimize-sibling-calls"),
 )
 # The device's host has the sanitizers' libraries, so clang needs none of its own.

@@ -28,6 +28,8 @@ from kernelfarm_device_server.health import Health
 # In the child's own folder. The rest of that is its HOME and its TMPDIR.
 _WORK = "work"
 _BY_SIGNAL = 128
+# Python would hold its output back, since that goes to a pipe. git would give up at /etc, which it may not read.
+_VARIABLES = {"PYTHONUNBUFFERED": "1", "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 class CommandExecution:
@@ -120,8 +122,7 @@ class CommandExecution:
 
 def _program_of(command: Command, devices: Sequence[Device]) -> Supervised:
     given = dict(each.split("=", 1) for each in command.variables)
-    # Python would hold its output back until the end, since that goes to a pipe.
-    variables = {"PYTHONUNBUFFERED": "1", **given, **cards.variables_for(devices, os.environ)}
+    variables = {**_VARIABLES, **given, **cards.variables_for(devices, os.environ)}
     allowances = Allowances(hidden_devices=cards.hidden_files(devices), has_namespaces=True)
     return Supervised(command.argv, variables, _WORK, allowances=allowances)
 

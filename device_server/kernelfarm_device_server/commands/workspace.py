@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kernelfarm.model.command import Command, TreeFile
@@ -14,19 +14,21 @@ from kernelfarm.model.result import Status, TaskFailedError
 from kernelfarm.model.wording import as_text
 
 
-def lay_out(files: Iterable[TreeFile], folder: Path, blob_path: Callable[[str], Path]) -> None:
+def lay_out(files: Sequence[TreeFile], folder: Path, blob_path: Callable[[str], Path]) -> None:
     """They are copies, since the command may change them. The tracker has checked that none is below a link."""
     folder.mkdir()
-    # All get one time, so that what make rebuilds doesn't depend on the order of copying.
-    now_ns = time.time_ns()
+    # If the client's clock is ahead, all the times move back, so that what the command makes is the newest.
+    ahead_ns = max([0, *(each.modified_ns - time.time_ns() for each in files)])
     for file in files:
         (path := folder / file.path).parent.mkdir(parents=True, exist_ok=True)
         if file.link:
             path.symlink_to(file.link)
-            continue
-        shutil.copyfile(blob_path(file.digest), path)
-        path.chmod(0o755 if file.executable else 0o644)
-        os.utime(path, ns=(now_ns, now_ns))
+        elif not file.digest:
+            path.mkdir()
+        else:
+            shutil.copyfile(blob_path(file.digest), path)
+            path.chmod(0o755 if file.executable else 0o644)
+            os.utime(path, ns=(file.modified_ns - ahead_ns,) * 2)
 
 
 def find_fetched(command: Command, folder: Path) -> dict[str, os.stat_result]:

@@ -8,7 +8,7 @@ from kernelfarm.worker.supervisor import Supervised
 from kernelfarm_device_server.tools import SanitizerPass, tool_failure
 from kernelfarm_device_server.tools.installed import find_library
 
-NAME = "AddressSanitizer"
+NAME = "AddressSanitizer with UBSan"
 # Each sanitizer adds its process's id.
 LOG = "sanitizer.log"
 # Python never frees everything. Other faults, such as a touch of a guard page, are left to the runner's own handler.
@@ -18,8 +18,11 @@ _UNDEFINED = re.compile(r"^(.*?:\d+)(?::\d+)?: runtime error: (.*)", re.MULTILIN
 _ACCESS = re.compile(r"^(READ|WRITE) of size (\d+)", re.MULTILINE)
 _VARIABLE = re.compile(r"'(.+)'(?: \(line \d+\))? <== Memory access|global variable '([^']+)'")
 _FRAME = re.compile(r"^ +#\d+ 0x\w+ in .* (\S+?):(\d+)(?::\d+)?$", re.MULTILINE)
-# What an access to the poisoned bytes on either side of a job's buffer is called.
-_BESIDE_BUFFER = "use-after-poison"
+# The bytes on either side of a job's buffer are poisoned. It has no name for an access that only ends in poison.
+_FAULTS = {
+    "use-after-poison": "an access just outside a buffer",
+    "unknown-crash": "an access that is partly out of bounds",
+}
 
 
 def passes(binaries: Iterable[bytes]) -> list[SanitizerPass]:
@@ -47,7 +50,7 @@ def read(report: str, paths: Sequence[str]) -> list[str]:
         if "Sanitizer" in report and "ERROR" in report:
             raise tool_failure(NAME, report.strip().splitlines()[0][:300])
         return []
-    words = ["an access just outside a buffer" if fault[1] == _BESIDE_BUFFER else fault[1]]
+    words = [_FAULTS.get(fault[1], fault[1])]
     words += [f"a {access[1].lower()} of {access[2]} bytes"] if (access := _ACCESS.search(report)) else []
     words += [f"at '{variable[1] or variable[2]}'"] if (variable := _VARIABLE.search(report)) else []
     return [f"{place or 'the kernel'}: {', '.join(words)}"]

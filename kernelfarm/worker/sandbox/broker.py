@@ -19,6 +19,7 @@ from pathlib import Path
 
 from kernelfarm.worker.sandbox import seccomp
 from kernelfarm.worker.sandbox.policy import Allowances, SandboxFolders
+from kernelfarm.worker.sandbox.watchdog import family
 
 # The id, the thread, flags, the call's number, the architecture, the instruction's address, and six arguments.
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
@@ -48,9 +49,6 @@ class _Call:
 
     def read_path(self, address: int) -> bytes:
         return self.read(address, _PATH_BYTES).partition(b"\0")[0]
-
-    def field(self, file: str, name: str) -> bytes:
-        return Path(f"/proc/{self.thread}/{file}").read_bytes().partition(b"\n%s:" % name.encode())[2].split()[0]
 
     def end(self, error: int = 0) -> None:
         fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, 0, -error, 0))
@@ -102,7 +100,7 @@ class Broker:
                 return call.end(errno.EPERM)
             found, mode = _IN_PROC.fullmatch(path), flags & os.O_ACCMODE
             if found and (mode == os.O_RDONLY or path.endswith(b"/comm")):
-                named = {b"self": call.field("status", "Tgid"), b"thread-self": b"%d" % call.thread}
+                named = {b"self": _field(call.thread, "status", "Tgid"), b"thread-self": b"%d" % call.thread}
                 if _is_own(process := int(named.get(found[1], found[1]))):
                     with _opened(b"/proc/%d%s" % (process, found[2]), mode | os.O_NOFOLLOW) as file:
                         return call.give(file, flags)
@@ -153,7 +151,7 @@ class Broker:
             elif not _is_own(_peer_of(made)):
                 raise ConnectionRefusedError(errno.ECONNREFUSED, "it is outside the sandbox")
             made.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _FOR_EVER)
-            flags = int(call.field(f"fdinfo/{number}", "flags"), 8)
+            flags = int(_field(call.thread, f"fdinfo/{number}", "flags"), 8)
             made.setblocking(not flags & os.O_NONBLOCK)
             call.give(made.fileno(), flags, in_place_of=number)
         call.end()
@@ -166,15 +164,34 @@ def _peer_of(connected: socket.socket) -> int:
 def _signal(call: _Call, target: int, *_: int) -> None:
     """A number in a register can't be changed behind the broker's back. 0 stands for the caller's own group."""
     process = ctypes.c_int(target).value
-    if process in (0, -os.getpid()) or (process > 0 and _is_own(process)):
+    if process == 0 or (_is_own(process) if process > 0 else _is_own_group(-process)):
         call.go_on()
     else:
         call.end(errno.EPERM if process > 0 else errno.ESRCH)
 
 
 def _is_own(process: int) -> bool:
-    """Nothing in the sandbox can leave the supervisor's process group."""
-    return process not in (0, os.getpid()) and os.getpgid(process) == os.getpid()
+    """The supervisor adopts every orphan, so it is an ancestor of all that is in the sandbox."""
+    try:
+        while process > 1:
+            if (process := int(_field(process, "status", "PPid"))) == os.getpid():
+                return True
+    except FileNotFoundError:
+        raise ProcessLookupError(errno.ESRCH, "it has ended") from None
+    return False
+
+
+def _is_own_group(group: int) -> bool:
+    """A group is within one session, and no process outside the sandbox is in any of the supervisor's."""
+    for process in family(os.getpid())[0]:
+        with contextlib.suppress(ProcessLookupError):
+            if os.getpgid(process) == group:
+                return True
+    return False
+
+
+def _field(process: int, file: str, name: str) -> bytes:
+    return Path(f"/proc/{process}/{file}").read_bytes().partition(b"\n%s:" % name.encode())[2].split()[0]
 
 
 @contextlib.contextmanager

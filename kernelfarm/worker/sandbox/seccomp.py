@@ -42,8 +42,10 @@ _ONLY_ON_ITSELF = "prlimit64 setpriority sched_setscheduler sched_setparam sched
 SIGNALLING = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 # Under a supervisor, these go to its broker.
 BROKERED = ("open", "openat", "chmod", "fchmod", "fchmodat", "utimensat", "connect", *SIGNALLING)
-# There these have no effect, since tar, cp and launchers of processes give up if they fail.
-_IGNORED_UNDER_SUPERVISOR = ("setsid", "chown", "fchown", "lchown", "fchownat")
+# timeout(1) and launchers of processes signal a group that they have made, and must not hit their own.
+_ALLOWED_UNDER_SUPERVISOR = ("setsid", "setpgid")
+# There these have no effect, since tar and cp give up if they fail.
+_IGNORED_UNDER_SUPERVISOR = ("chown", "fchown", "lchown", "fchownat")
 # cp -p and install set a mode as an access list, and fall back to chmod only on a file system that has none.
 _UNSUPPORTED_UNDER_SUPERVISOR = ("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr")
 
@@ -96,6 +98,7 @@ def restrict(*, signals_too: bool, is_supervised: bool = False, has_loopback: bo
         actions.update(dict.fromkeys(BROKERED, _NOTIFY))
         actions.update(dict.fromkeys(_IGNORED_UNDER_SUPERVISOR, _ERRNO))
         actions.update(dict.fromkeys(_UNSUPPORTED_UNDER_SUPERVISOR, _ERRNO | errno.EOPNOTSUPP))
+        actions = {call: action for call, action in actions.items() if call not in _ALLOWED_UNDER_SUPERVISOR}
         actions[_FCHMODAT2] = _ERRNO | errno.ENOSYS
     for call, action in actions.items():
         add(action, call)

@@ -4,6 +4,7 @@ Resource limits count for one process or for a whole user, and cgroups are seldo
 """
 
 import contextlib
+import math
 import os
 import re
 import resource
@@ -29,7 +30,7 @@ class Watchdog:
         policy = self._policy
         for child in children:
             if child not in self._families:
-                self._families[child] = _family(child, policy.processes)
+                self._families[child] = family(child, policy.processes)
             processes, threads = self._families[child]
             if threads > policy.processes:
                 yield child, f"having over {policy.processes} processes and threads, the worker's --process-limit"
@@ -38,7 +39,7 @@ class Watchdog:
                 yield child, f"using over {policy.memory_bytes} bytes of memory, the worker's --memory-limit"
 
 
-def _family(child: int, enough: int) -> tuple[list[int], int]:
+def family(child: int, enough: float = math.inf) -> tuple[list[int], int]:
     """Return its processes, and how many threads those have. A child adopts its orphans, so none is missed."""
     processes, threads = [child], 0
     for pid in processes:

@@ -71,7 +71,7 @@ class Admission:
     def _check_command(self, user: str, command: Command, jobs: int) -> None:
         if jobs > 1:
             raise RefusalError(StatusCode.INVALID_ARGUMENT, "a command must be its run's only job.")
-        size_bytes = sum(self._engine.blobs.size_of(each.digest) for each in command.files if not each.link)
+        size_bytes = sum(self._engine.blobs.size_of(each.digest) for each in command.files if each.digest)
         for name, amount in (("command_files", len(command.files)), ("command_bytes", size_bytes)):
             self.limits.require(name, amount, "there are", f"Name fewer with --send, {_RAISE_IT}")
         if (quota := self.quotas.get(user, Quota(user)).devices) is None:

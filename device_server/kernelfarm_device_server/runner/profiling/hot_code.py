@@ -18,19 +18,20 @@ from kernelfarm.model.text import from_bytes
 from kernelfarm_device_server.checker.lines import lines_at
 from kernelfarm_device_server.runner.profiling.loops import Limit, Loop, loop_around
 
-# The runner's own share: its loop over the passes, and a driver's queueing.
-_RUNNERS = re.compile(r"python|libffi|_ctypes|\[vdso\]|ld-linux|libpocl\b|_cl\.|_cffi|numpy")
+# The runner's own share: its loop over the passes, a driver's queueing, and OpenMP's threads as they wait for work.
+_RUNNERS = re.compile(r"python|libffi|_ctypes|\[vdso\]|ld-linux|libpocl\b|_cl\.|_cffi|numpy|lib[gi]?omp")
 _LIBC, _SYSTEM_CALL = re.compile(r"libc[.-]"), b"\x0f\x05"
 _MOST_ADDRESSES = 500
 # A loop or a library with less of the time than this gets no advice.
 _NOTABLE_SHARE = 0.15
+_WAITING_SHARE = 0.7
 # Beyond most caches that a core has to itself.
 _CACHED_BYTES = 2 << 20
 _FINDINGS = {
     Limit.POINTER_CHASE: (Bound.LATENCY, "each load's address comes from the load before it"),
     Limit.DEPENDENCY: (Bound.LATENCY, "each iteration waits for the result of the one before it"),
     Limit.GATHER: (Bound.LATENCY, "the addresses depend on the data, so nothing can be fetched ahead"),
-    Limit.ACCESSES: (Bound.BANDWIDTH, "loads and stores outnumber the arithmetic"),
+    Limit.ACCESSES: (Bound.BANDWIDTH, "the loads and stores take longer than the arithmetic"),
     Limit.ARITHMETIC: (Bound.ARITHMETIC, "the arithmetic outnumbers the loads and stores, and waits for nothing"),
     Limit.BRANCHES: (Bound.UNKNOWN, "the data decide the branches, which may be mispredicted"),
 }
@@ -41,13 +42,20 @@ class _HotLoop:
     loop: Loop
     samples: Counter[int] = field(default_factory=Counter)
 
+    @property
+    def waits_for_memory(self) -> bool:
+        """A tick lands just after a slow instruction. Here those are its few accesses, whatever else it has to do."""
+        after = self.loop.after_accesses()
+        is_few = 3 * len(after) <= len(self.loop.listing())
+        return is_few and sum(self.samples[at] for at in after) >= _WAITING_SHARE * self.samples.total()
+
 
 class HotCode:
     def __init__(
         self, addresses: Counter[int], code: Mapping[int, bytes], buffer_bytes: int, *, restores: bool
     ) -> None:
         """`code` has each of the job's binaries by its address. With `restores`, libc's copying is the runner's."""
-        self._buffer_bytes, self._files = buffer_bytes, _MappedFiles()
+        self._is_cached, self._files = buffer_bytes < _CACHED_BYTES, _MappedFiles()
 
         def is_runners(address: int) -> bool:
             name = self._files.name_at(address)
@@ -84,8 +92,8 @@ class HotCode:
     @property
     def rules_out_bandwidth(self) -> bool:
         """From a core's own caches, bytes come about as fast as it can ask for them. So the loop is then the limit."""
-        is_cached = self._buffer_bytes < _CACHED_BYTES
-        return self.limit() in (Limit.POINTER_CHASE, *((Limit.ARITHMETIC, Limit.DEPENDENCY) if is_cached else ()))
+        limit = self.limit()
+        return limit == Limit.POINTER_CHASE or (self._is_cached and limit in (Limit.ARITHMETIC, Limit.DEPENDENCY))
 
     @property
     def spills(self) -> int | None:
@@ -103,7 +111,7 @@ class HotCode:
             loop, share = hot.loop, hot.samples.total() / self.samples.total()
             if share >= _NOTABLE_SHARE and loop.repeats and not self._library_at(loop.start):
                 place = self._place_of(hot)
-                for topic, text, gain in _advice_on(loop, self._limit_of(loop), room):
+                for topic, text, gain in _advice_on(loop, self._limit_of(hot), room):
                     yield Advice(topic, text, place, share * gain)
         for name, own in self.lines().items():
             if name.startswith("libm.") and (share := own / self.samples.total()) >= _NOTABLE_SHARE:
@@ -116,7 +124,7 @@ class HotCode:
         for hot in (each for each in self._loops if each.samples.total() >= _NOTABLE_SHARE / 3 * self.samples.total()):
             loop = hot.loop
             cycles = f"{loop.unit_cycles:.3g} cycles for its units, {loop.chain_cycles:.3g} for its longest chain"
-            yield f"\n{self._files.name_at(loop.start) or 'the kernel'}: {self._limit_of(loop)}; {cycles}"
+            yield f"\n{self._files.name_at(loop.start) or 'the kernel'}: {self._limit_of(hot)}; {cycles}"
             for address, text in loop.listing():
                 samples, line = hot.samples[address] or "", self._lines.get(address, "")
                 yield f"{samples:>6}  {address - loop.start:4x}  {text:60} {line}"
@@ -134,16 +142,19 @@ class HotCode:
     def _by_limit(self) -> Counter[Limit]:
         limits = Counter[Limit]()
         for hot in self._loops:
-            limits[self._limit_of(hot.loop)] += hot.samples.total()
+            limits[self._limit_of(hot)] += hot.samples.total()
         return limits
 
-    def _limit_of(self, loop: Loop) -> Limit:
+    def _limit_of(self, hot: _HotLoop) -> Limit:
         """A library's function is taken for what its library is for. A gather from a cache is like any load."""
+        loop, is_cached = hot.loop, self._is_cached
         if (name := self._files.name_at(loop.start)).startswith(("libm.", "libmvec.")):
             return Limit.ARITHMETIC
         if _LIBC.match(name) and not loop.repeats:
             return Limit.ACCESSES if "mov" in loop.listing()[0][1] or "stos" in loop.listing()[0][1] else Limit.BRANCHES
-        return Limit.ACCESSES if loop.limit == Limit.GATHER and self._buffer_bytes < _CACHED_BYTES else loop.limit
+        if loop.limit == Limit.ARITHMETIC and not is_cached and hot.waits_for_memory:
+            return Limit.ACCESSES
+        return Limit.ACCESSES if loop.limit == Limit.GATHER and is_cached else loop.limit
 
     def _place_of(self, hot: _HotLoop) -> str | None:
         """A tick lands just after a slow instruction, often on the loop's own count. So the last line is taken."""
@@ -161,7 +172,7 @@ def _advice_on(loop: Loop, limit: Limit, room: float) -> Iterator[tuple[str, str
     elif limit == Limit.DEPENDENCY:
         text = (
             f"Each iteration waits about {loop.chain_cycles:.0f} cycles for the one before. Keep several independent "
-            "results at once. For a sum of floats, -ffast-math lets the compiler do that."
+            "results at once. If it is a sum of floats, -ffast-math lets the compiler do that."
         )
         yield "dependency", text, (1 - loop.unit_cycles / loop.chain_cycles) * room
     elif limit == Limit.GATHER:
@@ -174,7 +185,7 @@ def _advice_on(loop: Loop, limit: Limit, room: float) -> Iterator[tuple[str, str
             "It steps over whole cache lines. Swap or tile the loops, so that the innermost is contiguous.",
             0.8,
         )
-    if loop.is_scalar and (limit != Limit.DEPENDENCY or loop.reads_arrays):  # a lone chain has nothing to go beside it
+    if loop.is_scalar and limit != Limit.DEPENDENCY:
         yield "vectorise", "It computes one value at a time, and not in vectors.", 0.6 * room
     if loop.divisions and limit != Limit.ACCESSES:
         yield (

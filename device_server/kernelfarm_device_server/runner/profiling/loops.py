@@ -82,7 +82,6 @@ class Loop:
         in_memory = [each for each in body if each.loads or each.stores]
         self.spills = sum(each.stores and "rsp" in each.place_registers and "mm" in each.text for each in in_memory)
         self._accesses = sum(each.loads + each.stores for each in in_memory if "rip" not in each.place_registers)
-        self.reads_arrays = any(each.loads and self._changed & each.place_registers for each in in_memory)
         indices = {name for each in in_memory for name in each.place_registers}
         working = (each for each in body if not _CHORE.match(each.mnemonic) and indices.isdisjoint(each.writes))
         # One of them counts the iterations.
@@ -112,6 +111,11 @@ class Loop:
         if self._operations > self._accesses:
             return Limit.ARITHMETIC
         return Limit.GATHER if self.repeats and self._gathers() else Limit.ACCESSES
+
+    def after_accesses(self) -> list[int]:
+        """Return the addresses of the instructions that follow a load or a store."""
+        pairs = zip(self._body, [*self._body[1:], self._body[0]], strict=True)
+        return [after.address for each, after in pairs if each.loads or each.stores]
 
     def listing(self) -> list[tuple[int, str]]:
         return [(each.address, each.text) for each in self._body]
