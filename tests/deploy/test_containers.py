@@ -104,6 +104,8 @@ def test_a_farm_of_the_last_release_is_backed_up_upgraded_and_restored(engine, k
         engine.call("sh", "-c", 'git -C "$0" archive "$1" | tar -x -C "$2"', ROOT, release, checkout)
     for target in TARGETS:
         engine.build(target, "old", checkout)
+    version = engine.podman("run", "--rm", "--network=none", "images/tracker:old", "--version")
+    assert re.search(r"[\d.]+$", version)[0] in (checkout / "kernelfarm/version.py").read_text()
     start("old", "data")
     before = old_client("run", "/k/saxpy.toml", *QUICK)
     old_client("baseline", "save", "main", "/k/saxpy.toml", *QUICK)

@@ -78,6 +78,8 @@ class Engine:
 
     def build(self, target, tag, checkout=ROOT):
         options = "--pull-never", "--layers", "--isolation=chroot", "--network=host", f"--target={target}"
+        # Buildah's cache ignores what a step has mounted, so it would give another checkout this one's code.
+        options += ("--no-cache",) * (checkout != ROOT)
         dockerfile = Path(checkout, "deploy/containers/Dockerfile")
         self.call("buildah", "bud", *options, f"--file={dockerfile}", f"--tag=images/{target}:{tag}", checkout)
 
