@@ -6,7 +6,7 @@ from kernelfarm_device_server.backends.meters import Meter, MeterError, rapl
 from kernelfarm_device_server.runner.power import BURST_S, mean_watts
 from tests.support.drivers import SOURCE, saxpy
 from tests.support.kernels import QUICK, answer, assert_passes, run_one, single
-from tests.support.processes import kfarm_json
+from tests.support.processes import kfarm, kfarm_json
 
 on_a_card = pytest.mark.needs("cc", "nvrtc")
 
@@ -78,6 +78,19 @@ def test_a_search_can_minimise_energy(nvidia):
     (tuning,) = nvidia.farm.tune(sleeper(), minimize="energy", **QUICK)
     assert (tuning.best.defines, tuning.best.energy.joules < tuning.runner_up.energy.joules) == ({"US": 1000}, True)
     assert (len(tuning.energy_ratios), tuning.to_t4()["results"][0]["objectives"]) == (5, ["energy"])
+
+
+@on_a_card
+def test_the_commands_show_it(nvidia, tmp_path):
+    nvidia.set(watts=300)
+    (tmp_path / "k.cu").write_text(SOURCE)
+    (tmp_path / "k.toml").write_text("""defines.US = [20000, 1000]
+        args = { out = { dtype = "int32", shape = [1], expect = "us" }, us = { dtype = "int32", value = "US" } }
+        launch = [{ source = "k.cu", entry = "sleepy", args = ["out", "us"], grid = 1, block = 1 }]""")
+    for command in (("run", "--energy"), ("tune", "--minimize=energy")):
+        done = kfarm(*command, tmp_path / "k.toml", "--samples=3", env=nvidia.environment())
+        assert (done.returncode, " energy" in done.stdout, "J" in done.stdout) == (0, True, True), done.stdout
+    assert "best: -D US=1000" in done.stdout
 
 
 def sleeper():
