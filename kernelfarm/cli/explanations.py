@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from kernelfarm.cli import terminal
-from kernelfarm.cli.results import MOST_LAUNCH_ROWS, SLOWEST_LAUNCH_ROWS, print_ending, print_notes
+from kernelfarm.cli.results import launches_to_show, print_ending, print_notes
 from kernelfarm.cli.terminal import text
 from kernelfarm.client.run import Run
 from kernelfarm.model.profile import Bound, LaunchProfile, Profile
@@ -75,9 +75,7 @@ def _lines(result: Result, profile: Profile, layers: bool) -> Iterator[tuple[str
 
 
 def _launches(launches: tuple[LaunchProfile, ...], every: bool) -> str:
-    shown = list(launches)
-    if len(shown) > MOST_LAUNCH_ROWS and not every:
-        shown = sorted(shown, key=lambda each: -(each.share or 0))[:SLOWEST_LAUNCH_ROWS]
+    shown = [launches[at] for at in launches_to_show([each.share or 0 for each in launches], every)]
     shares = ", ".join(each.entry if each.share is None else f"{each.entry} {each.share:.0%}" for each in shown)
     return shares + (f", and {len(launches) - len(shown)} quicker: --layers" if len(shown) < len(launches) else "")
 

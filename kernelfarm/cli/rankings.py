@@ -83,10 +83,8 @@ def _tally(tuning: Tuning) -> str:
 def _confirmation(tuning: Tuning) -> str:
     compared = tuning.comparison
     if tuning.runner_up and (ratios := sorted(tuning.energy_ratios)):
-        rival, ending = (
-            describe_point(tuning.configuration(tuning.runner_up)),
-            "confirmed" if tuning.confirmed else "too close to call",
-        )
+        rival = describe_point(tuning.configuration(tuning.runner_up))
+        ending = "confirmed" if tuning.confirmed else "too close to call"
         return f"Measured in turn with {rival}, its energy is {change(ratios[0])} to {change(ratios[-1])}: {ending}."
     if not (tuning.runner_up and compared and compared.ratio):
         return "It has not been compared with a runner-up."

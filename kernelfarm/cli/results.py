@@ -73,11 +73,17 @@ def _timing_table(results: Sequence[Result], rows: dict[str, Row], layers: bool)
     return table
 
 
+def launches_to_show(costs: Sequence[float], every: bool) -> Sequence[int]:
+    """Return their positions: all in order, or for a long pipeline the slowest."""
+    if every or len(costs) <= MOST_LAUNCH_ROWS:
+        return range(len(costs))
+    return sorted(range(len(costs)), key=lambda at: -costs[at])[:SLOWEST_LAUNCH_ROWS]
+
+
 def _add_launches(table: Table, launches: Sequence[LaunchTiming], every: bool) -> None:
-    shown = list(enumerate(launches, 1))
-    if len(shown) > MOST_LAUNCH_ROWS and not every:
-        shown = sorted(shown, key=lambda row: -row[1].median_s)[:SLOWEST_LAUNCH_ROWS]
-    for number, launch in shown:
+    shown = launches_to_show([each.median_s for each in launches], every)
+    for at in shown:
+        number, launch = at + 1, launches[at]
         rate = three_digits(launch.flops / launch.median_s / 1e9) if launch.flops else ""
         table.add_row(
             text(f"  {number}. {launch.layer or launch.entry}"), duration(launch.median_s), "", rate, style="dim"

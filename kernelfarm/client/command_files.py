@@ -23,11 +23,12 @@ def gather(folder: Path, sent: Sequence[str | os.PathLike[str]] | None) -> tuple
     if not sent and Path.home().resolve().is_relative_to(folder):
         raise UsageError(f"{folder} holds your home folder, keys and all. Name what the command needs with --send.")
     paths = {path for each in sent or [folder] for path in _paths_in(folder, each)}
+    paths -= {folder, *(parent for path in paths for parent in path.parents)}  # a folder comes with what it holds
     secrets, limits = home().resolve(), own_limits()
     limits.require("command_files", len(paths), "there are", _REMEDY)
     statuses = {path: path.lstat() for path in sorted(paths) if not path.is_relative_to(secrets)}
     limits.require("command_bytes", sum(each.st_size for each in statuses.values()), "there are", _REMEDY)
-    files, contents, filled = [], {}, {folder, *(parent for path in statuses for parent in path.parents)}
+    files, contents = [], {}
     for path, status in statuses.items():
         if (name := path.relative_to(folder).as_posix()) != as_text(name):
             raise UsageError(f"the name of {as_text(name)} isn't in UTF-8. Rename it, or list it in .gitignore.")
@@ -36,7 +37,7 @@ def gather(folder: Path, sent: Sequence[str | os.PathLike[str]] | None) -> tuple
         elif stat.S_ISREG(status.st_mode):
             files.append(TreeFile(name, _digest_of(path), bool(status.st_mode & stat.S_IXUSR), "", status.st_mtime_ns))
             contents[files[-1].digest] = path
-        elif stat.S_ISDIR(status.st_mode) and path not in filled:
+        elif stat.S_ISDIR(status.st_mode):
             files.append(TreeFile(name))
     return files, contents
 

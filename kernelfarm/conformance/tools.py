@@ -71,8 +71,7 @@ def judge_energy(result: Result) -> tuple[CheckState, str]:
     if not result.ok:
         return CheckState.FAILED, describe(result)
     if not (energy := result.energy):
-        pairs = zip(result.warnings, result.warning_causes, strict=True)
-        return CheckState.SKIPPED, " ".join(text for text, cause in pairs if cause.code == Code.NO_ENERGY)
+        return CheckState.SKIPPED, result.warning_for(Code.NO_ENERGY) or ""
     is_likely = _LEAST_WATTS <= energy.watts <= _MOST_WATTS
     return CheckState.PASSED if is_likely else CheckState.FAILED, f"{energy.meter} reads {energy.watts:.3g} W"
 

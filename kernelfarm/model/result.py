@@ -220,6 +220,11 @@ class Result:
         """A job that is interpreted or sanitized has no timing either, but it has had a lease."""
         return self.ok and not (self.timing or self.lease)
 
+    def warning_for(self, code: Code) -> str | None:
+        """Return the first with that code."""
+        pairs = zip(self.warnings, self.warning_causes, strict=False)
+        return next((text for text, cause in pairs if cause.code == code), None)
+
     @property
     def model(self) -> Model | None:
         """The model of device that it ran on, or was to."""

@@ -15,6 +15,12 @@ def _reset(cluster):
     return gpu_farm.reset(cluster)
 
 
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "my project").mkdir()
+    return folder
+
+
 @pytest.fixture(scope="module")
 def _nvidia(tmp_path_factory):
     with _serving("cuda", tmp_path_factory) as cluster:

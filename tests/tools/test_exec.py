@@ -12,13 +12,7 @@ import pytest
 import kernelfarm as kf
 from tests.support.processes import finish, kfarm, start_kfarm, wait_until
 
-pytestmark = pytest.mark.needs("git")
-
-
-@pytest.fixture
-def project(tmp_path, farm):
-    (folder := tmp_path / "my project").mkdir()
-    return folder
+pytestmark = [pytest.mark.needs("git"), pytest.mark.usefixtures("farm")]
 
 
 def write(folder, files):

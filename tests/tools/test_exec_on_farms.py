@@ -17,12 +17,6 @@ from tests.support.proxy import Proxy
 pytestmark = pytest.mark.needs("git")
 
 
-@pytest.fixture
-def project(tmp_path):
-    (folder := tmp_path / "project").mkdir()
-    return folder
-
-
 def start_gated(cluster, project, open_path):
     """It notes each of its starts, and ends once the file `gate` exists."""
     script = f"echo >>{open_path}/starts; echo before; until [ -e {open_path}/gate ]; do sleep 0.02; done; echo after"

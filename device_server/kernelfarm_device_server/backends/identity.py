@@ -6,11 +6,14 @@ every card without a serial number the same one. So other cards go by their host
 
 import re
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelfarm.model.device import Device
 from kernelfarm.worker.host import host_id
+
+CUDA_VISIBLE, HIP_VISIBLE = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 
@@ -40,6 +43,12 @@ def nvidia_uuid(unit: str) -> uuid.UUID | None:
 def cuda_name_of(device: Device) -> str:
     """Return what CUDA_VISIBLE_DEVICES calls one of NVIDIA's."""
     return f"{'MIG' if ' MIG ' in device.name else 'GPU'}-{nvidia_uuid(device.physical)}"
+
+
+def hip_name_of(device: Device, variables: Mapping[str, str]) -> str:
+    """HIP reads either variable, and numbers the cards that ROCR_VISIBLE_DEVICES has left."""
+    shown = variables.get(HIP_VISIBLE) or variables.get(CUDA_VISIBLE)
+    return shown.split(",")[device.index].strip() if shown else str(device.index)
 
 
 def host_unit(place: PciAddress | uuid.UUID | str) -> str:

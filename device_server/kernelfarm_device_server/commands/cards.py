@@ -10,22 +10,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kernelfarm.model.device import Device, DeviceKind
-from kernelfarm_device_server.backends.identity import cuda_name_of, nvidia_uuid, pci_address_in
+from kernelfarm_device_server.backends.identity import (
+    CUDA_VISIBLE,
+    HIP_VISIBLE,
+    cuda_name_of,
+    hip_name_of,
+    nvidia_uuid,
+    pci_address_in,
+)
 
-_CUDA, _HIP, _ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+_ROCR = "ROCR_VISIBLE_DEVICES"
 
 
 def variables_for(devices: Sequence[Device], own: Mapping[str, str]) -> dict[str, str | None]:
     """`own` is the server's environment."""
     if devices[0].backend == "rocm":
-        numbers = [_rocr_name_of(each.index, own) for each in devices]
-        return {_ROCR: ",".join(numbers), _HIP: None, _CUDA: None}
-    return {_CUDA: ",".join(cuda_name_of(each) for each in devices if nvidia_uuid(each.physical))}
+        numbers = [_rocr_name_of(each, own) for each in devices]
+        return {_ROCR: ",".join(numbers), HIP_VISIBLE: None, CUDA_VISIBLE: None}
+    return {CUDA_VISIBLE: ",".join(cuda_name_of(each) for each in devices if nvidia_uuid(each.physical))}
 
 
-def _rocr_name_of(index: int, own: Mapping[str, str]) -> str:
+def _rocr_name_of(device: Device, own: Mapping[str, str]) -> str:
     """The server's numbers have been through HIP's list, and before that through ROCr's."""
-    name = shown.split(",")[index].strip() if (shown := own.get(_HIP) or own.get(_CUDA)) else str(index)
+    name = hip_name_of(device, own)
     return own[_ROCR].split(",")[int(name)].strip() if own.get(_ROCR) and name.isdecimal() else name
 
 

@@ -10,9 +10,7 @@ from kernelfarm.python import extensions
 from kernelfarm.python.frameworks import Framework, open_framework
 from kernelfarm.python.interpreter import complete_interpreter
 from kernelfarm.python.without_gpu import USUAL_TARGET, pretend_gpu
-from kernelfarm_device_server.backends.identity import cuda_name_of
-
-_CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+from kernelfarm_device_server.backends.identity import CUDA_VISIBLE, HIP_VISIBLE, cuda_name_of, hip_name_of
 
 
 class DeviceAccess:
@@ -22,7 +20,7 @@ class DeviceAccess:
         self.device, self.is_gpu = device, device.kind == DeviceKind.GPU and may_open
         self._held, target = contextlib.ExitStack(), Target.parse(device.target)
         # Users' code says device="cuda", and means the first that it can see.
-        os.environ |= _showing(device) if self.is_gpu else {_CUDA: "", _HIP: ""}
+        os.environ |= _showing(device) if self.is_gpu else {CUDA_VISIBLE: "", HIP_VISIBLE: ""}
         extensions.build_for(target)
         if torch := sys.modules.get("torch"):
             # This also stops MKL from choosing its own number, so it is done on every host, as torch's Timer does it.
@@ -38,7 +36,5 @@ class DeviceAccess:
 
 def _showing(device: Device) -> dict[str, str]:
     if device.backend == "cuda":
-        return {_CUDA: cuda_name_of(device)}
-    # HIP reads either variable, and numbers the cards that ROCR_VISIBLE_DEVICES has left.
-    shown = os.environ.get(_HIP) or os.environ.get(_CUDA)
-    return dict.fromkeys((_HIP, _CUDA), shown.split(",")[device.index].strip() if shown else str(device.index))
+        return {CUDA_VISIBLE: cuda_name_of(device)}
+    return dict.fromkeys((HIP_VISIBLE, CUDA_VISIBLE), hip_name_of(device, os.environ))

@@ -111,5 +111,4 @@ def lack_of_energy(tuning: Tuning, trial: Result) -> str | None:
     """Say why a trial that has passed can't be ranked, if it can't."""
     if tuning.minimize != "energy" or not trial.ok or trial.energy:
         return None
-    pairs = zip(trial.warnings, trial.warning_causes, strict=True)
-    return next((text for text, cause in pairs if cause.code == Code.NO_ENERGY), "its energy is unknown")
+    return trial.warning_for(Code.NO_ENERGY) or "its energy is unknown"

@@ -74,10 +74,8 @@ def restore(backup: Path, storage: Storage, keys: Path) -> Contents:
 
 def _end_commands(store: Store) -> None:
     """A command may not be repeatable, and one that was unfinished in the backup may have run since."""
-    changes, message = (
-        Changes(),
-        "the farm was restored from a backup. The command may have run, so it was not started.",
-    )
+    message = "the farm was restored from a backup. The command may have run, so it was not started."
+    changes = Changes()
     for record in (each for each in store.unfinished().records if each.job.command):
         result = Result(job=record.id, name=record.job.name, status=Status.LOST, message=message)
         changes.put_job(dataclasses.replace(record, lease=None, result=result), is_new=False)
