@@ -127,6 +127,16 @@ def test_a_bad_candidate_costs_only_itself(farm, candidate):
         assert re.match(pattern, error or "", re.DOTALL), (pattern, error)
 
 
+def test_with_no_reference_a_candidate_must_agree_with_its_batch(farm, candidate):
+    good, wrong, idle = map(candidate, (ADD_ONE, ADD_ONE.replace("+", "-"), "T.evaluate(0)"))
+    scribbler, runner = candidate(ADD_ONE + "\nx[3] = T.float32(7)"), FarmRunner(farm, evaluator_config=ONCE)
+    errors = errors_of(runner, wrong, good, idle, good, scribbler)
+    assert [each and each.partition(" differs")[0] for each in errors] == [
+        *("wrong_answer: its 'arg1'", None, "wrong_answer: its 'arg1'", None, "wrong_answer: its 'arg0'")
+    ]
+    assert ["no answer has a majority" in each for each in errors_of(runner, good, wrong)] == [True, True]
+
+
 def test_run_returns_before_a_hanging_candidate_times_out(farm, candidate):
     hanging, good = candidate('T.call_extern("int32", "pause")'), candidate(ADD_ONE)
     artifact = Path(good.artifact_path).read_bytes()

@@ -25,7 +25,7 @@ class Surveyor:
         try:
             offers = self._backend.find_devices()
         except (ImportError, OSError) as error:  # a library isn't installed
-            raise TaskFailedError(Status.NO_DEVICE, str(error)) from None
+            raise TaskFailedError(Status.LOST, str(error)) from None
         offers = [
             dataclasses.replace(each, exclusive_process=any(map(is_exclusive_process, each.units))) for each in offers
         ]

@@ -92,6 +92,7 @@ def _print_bisection(found: "Bisection", good: str, bad: str) -> None:
             text(f"The cause may instead be in {', '.join(each[:10] for each in found.suspects)}, just before it.")
         )
     out.print(text(f"It took {count(found.timed, 'comparison')}, for {count(found.commits, 'commit')}."))
+    out.print(text(f"What that commit changed: kfarm report {found.study} -o bisection.html", "dim"))
 
 
 def _print_backfill(made: "Backfill", detach: bool) -> None:

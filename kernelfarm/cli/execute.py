@@ -85,12 +85,8 @@ def tell_of_end(result: Result) -> None:
     """A command that has chosen its own exit status has said what it had to."""
     for warning in result.warnings:
         print(f"kfarm: warning: {warning}", file=sys.stderr)
-    if not result.ok and not _is_own_failure(result):
+    if not result.ok and not result.is_commands_own_failure:
         print(f"kfarm: {result.status}: {result.message}", file=sys.stderr)
-
-
-def _is_own_failure(result: Result) -> bool:
-    return result.status == Status.CRASHED and bool(result.command and 0 < (result.command.exit_status or 0) <= 128)
 
 
 def _exit_status_of(result: Result) -> int:

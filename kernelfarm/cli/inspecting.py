@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from kernelfarm.model.overview import RunSummary
 
+_LONGEST_TITLE = 40
+
 
 def devices(tracker: opt.Tracker = None, ca: opt.Ca = None, as_json: opt.Json = False) -> None:
     """List the farm's devices, and the Python environments of their servers."""
@@ -92,7 +94,7 @@ def runs(
     own: Annotated[bool, typer.Option("--own", help="Only yours.")] = False,
     kind: Annotated[
         str | None,
-        typer.Option(metavar="K", help="Only this kind: run, build, compare, baseline, regress, bisect or tune."),
+        typer.Option(metavar="K", help="Only this kind, such as run, compare, regress, tune, eval, profile or exec."),
     ] = None,
     labels: Annotated[list[str] | None, typer.Option("--label", metavar="K=V", help="Only with this label.")] = None,
     tracker: opt.Tracker = None,
@@ -113,14 +115,16 @@ def runs(
 def _runs_table(summaries: "Iterable[RunSummary]") -> "Table":
     from kernelfarm.cli.terminal import table, text
     from kernelfarm.model.wording import moment, revision
+    from kernelfarm.reports.text import one_line
 
-    figures = ("priority", "finished", "failed")
+    figures = ("priority", "finished", "failed", "cancelled")
     rows = table("run", "user", "submitted", "kind", "commit", "benchmarks", *figures, numeric=figures)
     rows.columns[0].no_wrap = True
     for run in summaries:
-        origin = run.context.kind, revision(run.context.commit, dirty=run.context.dirty)
-        counts = run.priority, f"{run.finished}/{run.total}", run.failed
-        rows.add_row(*map(text, (run.run, run.user, moment(run.submitted), *origin, run.title, *counts)))
+        context, title = run.context, one_line(run.title, _LONGEST_TITLE)
+        origin = f"{context.kind} {context.study}".strip(), revision(context.commit, dirty=context.dirty)
+        counts = run.priority, f"{run.finished}/{run.total}", run.failed, run.cancelled
+        rows.add_row(*map(text, (run.run, run.user, moment(run.submitted), *origin, title, *counts)))
     return rows
 
 

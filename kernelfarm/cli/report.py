@@ -4,9 +4,9 @@ import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -16,11 +16,17 @@ from kernelfarm.cli.following import open_farm
 from kernelfarm.model.errors import UsageError
 from kernelfarm.reports.formats import FORMATS, format_named, format_of
 
+if TYPE_CHECKING:
+    from kernelfarm.client.farm import Farm
+    from kernelfarm.client.run import Run
+
 _EXTENSIONS = ", ".join(each.extensions[0] for each in FORMATS.values())
 
 
 def report(
-    run_id: Annotated[str, Argument(metavar="RUN", help="A run's id, 'last', or a file that --json has written.")],
+    run_id: Annotated[
+        str, Argument(metavar="RUN", help="A run, search or bisection, by its id or 'last'; or a --json file.")
+    ],
     outputs: Annotated[
         list[Path] | None,
         Option("-o", "--output", metavar="FILE", help=f"Its extension gives the format: {_EXTENSIONS}. Repeatable."),
@@ -55,10 +61,7 @@ def report(
         texts = render_saved_run(Path(run_id), wanted, fail_on)
     else:
         with open_farm(tracker, ca) as farm:
-            run = farm.get(run_id)
-            if wait:
-                run.wait()
-            texts = run.reports(*wanted, fail_on=fail_on)
+            run, texts = _from_tracker(farm, run_id, wanted, fail_on, wait)
     if formats:
         _write_whole({path: texts[name].encode() for path, name in formats.items()})
     else:
@@ -67,6 +70,21 @@ def report(
     if run and not run.done:
         ended = f"{run.finished} of the {run.total} jobs of run {run.id} have ended"
         print(f"kfarm: only {ended}. --wait waits for the rest.", file=sys.stderr)
+
+
+def _from_tracker(
+    farm: "Farm", given: str, wanted: Sequence[str], fail_on: str, wait: bool
+) -> tuple["Run | None", dict[str, str]]:
+    """Return the run, unless a whole study was named, and its report in each format."""
+    from kernelfarm.client.reporting import render_study
+
+    found, is_study = farm._records.resolve_for_report(given)
+    if is_study:
+        return None, render_study(farm._connection, found, wanted)
+    run = farm.get(found)
+    if wait:
+        run.wait()
+    return run, run.reports(*wanted, fail_on=fail_on)
 
 
 def _format_for(path: Path, named: str | None, one_of_several: bool) -> str:

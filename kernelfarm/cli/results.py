@@ -13,17 +13,17 @@ from kernelfarm.client.run import Run
 from kernelfarm.model.resources import Resources
 from kernelfarm.model.result import LaunchTiming, Result, Status, result_place
 from kernelfarm.model.wording import describe_occupancy, duration, joules, three_digits
+from kernelfarm.reports.matrix import over_fastest
 from kernelfarm.reports.notes import all_notes, grouped, notes_of
+from kernelfarm.reports.profiles import launches_to_show
 from kernelfarm.reports.rows import Row, RowOutcome, rows_of
 
-# Without --layers, a pipeline of more launches than this shows only its slowest ones.
-MOST_LAUNCH_ROWS, SLOWEST_LAUNCH_ROWS = 8, 3
 _REFUSED = (RowOutcome.SLOWER, RowOutcome.UNRESOLVED)
 
 
 def print_run(run: Run, built_only: bool = False, layers: bool = False) -> None:
     console, results = terminal.console(), run.results
-    rows = {row.result.job: row for row in rows_of(results, paired=False)}
+    rows = {row.result.job: row for row in rows_of(results, paired=False, every_define=run.context.kind == "tune")}
     titles, groups = {job: row.title for job, row in rows.items()}, by_place(results)
     built_only |= any(result.is_only_built for result in results)
     for place, members in groups.items():
@@ -33,7 +33,7 @@ def print_run(run: Run, built_only: bool = False, layers: bool = False) -> None:
         print_notes(console, [rows[each.job] for each in members])
         console.print()
     if not built_only and _is_worth_a_matrix(results, len(groups), titles):
-        console.print(_by_device(groups, titles), "")
+        console.print(_by_device(groups, rows), "")
     print_ending(console, run, (result.status for result in results))
 
 
@@ -73,13 +73,6 @@ def _timing_table(results: Sequence[Result], rows: dict[str, Row], layers: bool)
     return table
 
 
-def launches_to_show(costs: Sequence[float], every: bool) -> Sequence[int]:
-    """Return their positions: all in order, or for a long pipeline the slowest."""
-    if every or len(costs) <= MOST_LAUNCH_ROWS:
-        return range(len(costs))
-    return sorted(range(len(costs)), key=lambda at: -costs[at])[:SLOWEST_LAUNCH_ROWS]
-
-
 def _add_launches(table: Table, launches: Sequence[LaunchTiming], every: bool) -> None:
     shown = launches_to_show([each.median_s for each in launches], every)
     for at in shown:
@@ -92,13 +85,14 @@ def _add_launches(table: Table, launches: Sequence[LaunchTiming], every: bool) -
         table.add_row(text(f"  and {len(launches) - len(shown)} quicker: --layers"), style="dim")
 
 
-def _by_device(groups: dict[str, list[Result]], titles: dict[str, str]) -> Table:
-    """The medians, with a row for each benchmark and a column for each device."""
+def _by_device(groups: dict[str, list[Result]], by_job: dict[str, Row]) -> Table:
+    """The medians, with a row for each benchmark and a column for each device. The fastest device's is in green."""
     rows: dict[str, dict[str, Text]] = {}
+    ratios = over_fastest(by_job.values())
     for place, members in groups.items():
-        for result in members:
-            median = text(duration(result.timing.median_s) if result.timing else "")
-            rows.setdefault(titles[result.job], {})[place] = _verdict(result, median)
+        for row in (by_job[result.job] for result in members):
+            median = text(row.median, "bold green" if ratios.get(row) == 1 else "")
+            rows.setdefault(row.title, {})[place] = _verdict(row.result, median)
     table = terminal.table("benchmark")
     for place in groups:
         table.add_column(text(place.replace(" on ", "\n", 1) or "no device"), justify="right", overflow="fold")
@@ -138,6 +132,7 @@ def print_notes(console: Console, rows: Sequence[Row]) -> None:
         console.print()
     for note, own in notes.items():
         whose = own[0].title + (f" and {len(own) - 1} more" if len(own) > 1 else "")
+        whose += f"; {note.origin}" if note.origin else ""
         label, is_long = text(note.kind, "red" if note.kind in (*Status, *_REFUSED) else "yellow"), "\n" in note.words
         separator = ":\n" if is_long else ": "
         console.print(Text.assemble(label, text(f" ({whose}){separator}{note.words}")), soft_wrap=is_long)

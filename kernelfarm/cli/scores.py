@@ -9,9 +9,9 @@ from kernelfarm.cli import terminal
 from kernelfarm.cli.terminal import text
 from kernelfarm.client.result_lists import Evaluation
 from kernelfarm.client.run import Run
-from kernelfarm.model.scores import Score
-from kernelfarm.model.wording import count, duration
+from kernelfarm.model.wording import count
 from kernelfarm.reports.notes import grouped
+from kernelfarm.reports.solutions import FIGURES, SolutionRow, solution_rows
 
 _STYLES = {"faster": "green", "slower": "yellow"}
 # A thousand solutions' messages would bury the summary.
@@ -20,11 +20,9 @@ _MOST_NOTES, _MOST_LINES = 20, 12
 
 def print_scores(run: Run) -> None:
     console, judged = terminal.console(), cast(Evaluation, run.comparisons)
-    medians = {it.job: (it.a.timing.median_s, it.b.timing.median_s) for it in judged if it.a.timing and it.b.timing}
-    for place, scores in grouped(judged.solutions, lambda each: [each.device]).items():
-        if place:
-            console.print(text(place, "bold"))
-        console.print(_table(scores, medians, has_problems=judged.summary.problems > 1))
+    for place, rows in grouped(solution_rows(judged.results), lambda each: [each.score.device]).items():
+        console.print(text(place or "not run on any device", "bold"))
+        console.print(_table(rows, has_problems=judged.summary.problems > 1))
         console.print()
     notes = [(each.solution, said, "red") for each in judged.solutions if (said := each.message)]
     warned = grouped(judged.solutions, lambda each: each.warnings)
@@ -55,23 +53,11 @@ def _print_summary(run: Run, judged: Evaluation, *, is_apart: bool) -> None:
         console.print(text("The same `kfarm eval` goes on from here."))
 
 
-def _table(scores: Sequence[Score], medians: dict[str, tuple[float, float]], *, has_problems: bool) -> Table:
-    figures = ("reference", "time", "speed-up", "interval")
-    table = terminal.table("solution", *(["problem"] if has_problems else []), *figures, "outcome", numeric=figures)
+def _table(rows: Sequence[SolutionRow], *, has_problems: bool) -> Table:
+    table = terminal.table("solution", *(["problem"] if has_problems else []), *FIGURES, "outcome", numeric=FIGURES)
     table.columns[-1].no_wrap = True
-    for score in scores:
-        timed = [medians[job] for job in score.jobs if job in medians] if score.ok else []
-        times = map(duration, timed[0]) if len(timed) == 1 else ("-", count(len(timed), "case") if timed else "-")
-        table.add_row(
-            text(score.solution),
-            *([text(score.problem)] if has_problems else []),
-            *times,
-            f"{score.speedup:.3g}" if score.speedup else "-",
-            "{:.3g} - {:.3g}".format(*score.speedup_ci) if score.speedup_ci else "-",
-            text(_outcome(score), _STYLES.get(score.reason, "") if score.ok else "red"),
-        )
+    for row in rows:
+        score, problem = row.score, [text(row.score.problem)] if has_problems else []
+        style = _STYLES.get(score.reason, "") if score.ok else "red"
+        table.add_row(text(score.solution), *problem, *row.figures, text(row.outcome, style))
     return table
-
-
-def _outcome(score: Score) -> str:
-    return score.reason if score.status in (None, score.reason) else f"{score.status}: {score.reason}"

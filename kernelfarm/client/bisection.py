@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from kernelfarm.client.backfill import RUNS_AT_ONCE, Skipped, cancelling
 from kernelfarm.client.comparer import Comparer
 from kernelfarm.client.gate import Gatekeeper
 from kernelfarm.client.recipe_changes import RecipeJudge
+from kernelfarm.client.records_client import RecordsClient
 from kernelfarm.client.run import Run
 from kernelfarm.client.selection import AtRevision, select
 from kernelfarm.client.sides import ResolvedSide, plan_sides
@@ -24,6 +26,7 @@ from kernelfarm.model.job import Job, Model, Placement
 from kernelfarm.model.result import Status, job_position
 from kernelfarm.model.selector import Selector
 from kernelfarm.model.sequential_test import Verdict
+from kernelfarm.model.studies import BisectionRecord, Conclusion, TriedCommit
 
 _LARGEST_MARGIN = 0.9
 
@@ -46,6 +49,8 @@ class Bisection:
     # How many commits were timed, of how many after GOOD.
     timed: int = 0
     commits: int = 0
+    # The id under which `kfarm report` and the dashboard show it.
+    study: str = ""
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -59,6 +64,10 @@ class Bisector:
         self._seed, self._sweep, self._runs = comparer.overrides.seed or 0, Sweep({}, {}), list[Run]()
         # By a job's work: its ratio to GOOD's, or why it has none.
         self._known: dict[str, float | tuple[str, str]] = {}
+        # By a job's work: the run that held it against GOOD's. And by position: each commit that has been tried.
+        self._run_of: dict[str, str] = {}
+        self._tried: dict[int, TriedCommit] = {}
+        self._study = secrets.token_hex(6)
 
     def bisect(self, good: str, bad: str) -> Bisection:
         top = AtRevision(self._path, good).top
@@ -67,11 +76,24 @@ class Bisector:
             self._good, last = (self._read(commits[at], held) for at in (0, -1))
             self._sweep = plan_sides([self._good, last], self._comparer.sizes, self._comparer.defines, self._seed)
             found = self._compare_ends(last, held)
-            found.commits = len(commits) - 1
-            if found.comparison and found.comparison.verdict == Verdict.SLOWER:
-                self._search(commits, found)
+            assert found.comparison
+            found.commits, found.study, step_run = len(commits) - 1, self._study, self._runs[0].id
+            is_slower = found.comparison.verdict == Verdict.SLOWER
+            self._tried[0] = TriedCommit(*commits[0], 0, 1.0)
+            self._tried[found.commits] = TriedCommit(
+                *commits[-1], found.commits, found.comparison.ratio, is_slower, run=step_run
+            )
+            if is_slower:
+                step_run = self._search(commits, found)
         found.timed = len(self._runs)
+        RecordsClient(self._comparer.connection).conclude(self._study, self._conclusion(found, step_run))
         return found
+
+    def _conclusion(self, found: Bisection, step_run: str) -> Conclusion:
+        tried = tuple(self._tried[at] for at in sorted(self._tried))
+        record = BisectionRecord(tried, found.commits, found.commit or "", found.ratio, step_run, tuple(found.suspects))
+        headline = f"The first slow commit is {found.commit[:10]}" if found.commit else "No job is slower"
+        return Conclusion(headline, bisection=record)
 
     def _compare_ends(self, bad: ResolvedSide, held: contextlib.ExitStack) -> Bisection:
         """Choose the job to follow, and its device."""
@@ -94,10 +116,12 @@ class Bisector:
         selector = ",".join(Selector.parse(job.placement.selector).terms)
         self._placement = Placement(selector, job.placement.wait_for_device_s, required=(self._model,))
         self._known = {self._key(self._followed.job): 1.0, self._key(job): worst.ratio}
+        self._run_of = {self._key(job): run.id}
         self._threshold = min(math.sqrt(worst.ratio), 1 + _LARGEST_MARGIN)
         return Bisection(comparison=worst, title=job.title)
 
-    def _search(self, commits: Sequence[git.Commit], found: Bisection) -> None:
+    def _search(self, commits: Sequence[git.Commit], found: Bisection) -> str:
+        """Fill in the first slow commit, and return the run that compared it with the last working one."""
         selector = Selector.parse(self._placement.selector)
         equals = [it for it in self._comparer.devices() if Model(it.backend, it.name) == self._model and not it.problem]
         at_once = min(max(sum(map(selector.matches, equals)), 1), RUNS_AT_ONCE)
@@ -105,21 +129,27 @@ class Bisector:
         while untried := [at for at in range(low + 1, high) if at not in skipped]:
             shares = ((len(untried) + 1) * part // (at_once + 1) for part in range(1, at_once + 1))
             probes = sorted({untried[max(share, 1) - 1] for share in shares})
-            for at, outcome in zip(probes, self._probe([commits[at] for at in probes]), strict=True):
+            for at, key in zip(probes, self._probe([commits[at] for at in probes]), strict=True):
+                outcome, run = self._known[key], self._run_of.get(key, "")
                 if isinstance(outcome, tuple):
                     skipped[at] = Skipped(*commits[at], *outcome)
-                elif outcome > self._threshold:
-                    high = min(high, at)
-                elif at < high:
-                    low = at
+                    self._tried[at] = TriedCommit(*commits[at], at, failure=": ".join(outcome), run=run)
+                else:
+                    self._tried[at] = TriedCommit(*commits[at], at, outcome, outcome > self._threshold, run=run)
+                    if outcome > self._threshold:
+                        high = min(high, at)
+                    elif at < high:
+                        low = at
                 said = f"skipped: {outcome[0]}" if isinstance(outcome, tuple) else f"{outcome - 1:+.1%}"
                 self._on_step(f"{commits[at].id[:10]} {commits[at].subject}: {said}")
         found.commit, found.subject = commits[high]
         found.skipped = [skipped[at] for at in sorted(skipped)]
         found.suspects = [commits[at].id for at in range(low + 1, high)]
-        found.ratio = self._step_between(commits[low], commits[high])
+        found.ratio, step_run = self._step_between(commits[low], commits[high])
+        return step_run
 
-    def _probe(self, commits: Sequence[git.Commit]) -> list[float | tuple[str, str]]:
+    def _probe(self, commits: Sequence[git.Commit]) -> list[str]:
+        """Time those of the commits whose jobs are new, and return each commit's key in `_known`."""
         keys, running = [], dict[str, Run]()
         for commit in commits:
             with contextlib.ExitStack() as held:
@@ -134,16 +164,18 @@ class Bisector:
                     paired = self._pair(self._good, self._followed.job, side, job, held, self._threshold - 1)
                     running[key] = self._submit(self._good, side, [self._placed(paired)])
         self._known |= {key: _ratio_of(run) for key, run in running.items()}
-        return [self._known[key] for key in keys]
+        self._run_of |= {key: run.id for key, run in running.items()}
+        return keys
 
-    def _step_between(self, before: git.Commit, after: git.Commit) -> float | None:
+    def _step_between(self, before: git.Commit, after: git.Commit) -> tuple[float | None, str]:
         with contextlib.ExitStack() as held:
             (old, a), (new, b) = (self._job_at(commit, held) for commit in (before, after))
             if self._key(a) == self._key(self._followed.job):
-                outcome = self._known[self._key(b)]
+                outcome, run_id = self._known[self._key(b)], self._run_of[self._key(b)]
             else:
-                outcome = _ratio_of(self._submit(old, new, [self._placed(self._pair(old, a, new, b, held))]))
-        return None if isinstance(outcome, tuple) else outcome
+                run = self._submit(old, new, [self._placed(self._pair(old, a, new, b, held))])
+                outcome, run_id = _ratio_of(run), run.id
+        return None if isinstance(outcome, tuple) else outcome, run_id
 
     def _read(self, commit: git.Commit, held: contextlib.ExitStack) -> ResolvedSide:
         named = AtRevision(self._path, commit.id[:12])
@@ -184,7 +216,9 @@ class Bisector:
     def _submit(self, old: ResolvedSide, new: ResolvedSide, jobs: Sequence[Job]) -> Run:
         comparer = self._comparer
         context = context_of("bisect", new.revision, comparer.labels)
-        context = dataclasses.replace(context, a=old.title, b=new.title, a_commit=old.revision.commit)
+        context = dataclasses.replace(
+            context, a=old.title, b=new.title, a_commit=old.revision.commit, study=self._study
+        )
         self._runs.append(comparer.submitter.start(jobs, old.blobs | new.blobs, context, comparer.overrides.priority))
         return self._runs[-1]
 

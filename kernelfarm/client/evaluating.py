@@ -92,7 +92,7 @@ class Evaluator:
                     inherited = inheritance_from(self._connection, latest.context.resumes)
                     return stored_run(self._connection, latest.run, inherited=inherited)
                 earlier = (*latest.context.resumes, latest.run)
-                if latest.finished == latest.total and latest.failed:
+                if latest.finished == latest.total and (latest.failed or latest.cancelled):
                     if not (inherited := inheritance_from(self._connection, earlier)).left:
                         return None
                     jobs, context = (

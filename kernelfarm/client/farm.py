@@ -378,9 +378,8 @@ class Farm:
         # With a new `on`, jobs that differed only in their selectors become identical, so keep one of each.
         distinct = {wire.to_bytes(job): job for job in jobs}.values() if overrides.on else jobs
         more = context_of("", Revision(), labels).labels
-        # An evaluation's own label would have this run taken for one to resume.
-        kept = {name: value for name, value in earlier.context.labels.items() if not name.startswith("eval.")}
-        context = dataclasses.replace(earlier.context, labels=kept | more, resumes=())
+        # With the labels of its evaluation or its search, this run would be taken for one to resume.
+        context = dataclasses.replace(earlier.context, labels=earlier.context.users_labels | more, resumes=(), study="")
         context = dataclasses.replace(context, a_jobs=0) if overrides.on else context  # the jobs may be others now
         downloads = Downloads(self._connection, arrays=_path(save))
         return self._submitter.start(list(distinct), {}, context, overrides.priority, downloads)

@@ -9,14 +9,14 @@ import grpc
 
 from kernelfarm.client.connection import Connection, UnreachableError
 from kernelfarm.client.downloads import Downloads
-from kernelfarm.client.inheritance import Inheritance
 from kernelfarm.client.records_client import RecordsClient
 from kernelfarm.client.result_lists import Comparisons, Evaluation, Results
 from kernelfarm.model.command import Printed
 from kernelfarm.model.errors import FarmError, KernelfarmError
+from kernelfarm.model.inheritance import Inheritance
 from kernelfarm.model.overview import Context, Pending, RunSummary
-from kernelfarm.model.profile_differences import ProfileDifference, differences, pairs_in
-from kernelfarm.model.result import Result, job_position, with_latest_peak_rates
+from kernelfarm.model.profile_differences import ProfileDifference, compare_profiles
+from kernelfarm.model.result import Result, with_latest_peak_rates
 from kernelfarm.transport import wire
 from kernelfarm.v1 import farm_pb2
 
@@ -80,9 +80,7 @@ class Run:
     @property
     def profile_differences(self) -> list[tuple[Result, Result, list[ProfileDifference]]]:
         """For a profile of two benchmarks: each of A's and B's pairs of results, with what differs between them."""
-        results, a_jobs = self.results, self.context.a_jobs
-        a = [each for each in results if job_position(each.job)[0] <= a_jobs]
-        return [(old, new, differences(old, new)) for old, new in pairs_in(a, results[len(a) :])]
+        return compare_profiles(self.results, self.context.a_jobs)
 
     @property
     def finished(self) -> int:
@@ -125,9 +123,11 @@ class Run:
 
     def reports(self, *formats: str, fail_on: str = "slower") -> dict[str, str]:
         """Return several formats of one report, by name."""
-        from kernelfarm.client.reporting import render_reports
+        from kernelfarm.client.reporting import render_run
 
-        return render_reports(RecordsClient(self._connection), self.results, self.pending, formats, fail_on)
+        summary = self.summary()
+        whole = dataclasses.replace(summary, total=summary.total + len(self._inherited.results))
+        return render_run(self._connection, whole, self.results, self.pending, formats, fail_on)
 
     def to_json(self) -> dict[str, Any]:
         """Return what `--json` prints, less its `schema`."""
@@ -230,7 +230,4 @@ def stored_run(
 
 def inheritance_from(connection: Connection, run_ids: Sequence[str]) -> Inheritance:
     """Each of the runs has ended, and resumed the one before it. Raise UsageError if any has been deleted."""
-    inherited = Inheritance()
-    for each in run_ids:
-        inherited = inherited.after(stored_run(connection, each).results)
-    return inherited
+    return Inheritance.of(stored_run(connection, each).results for each in run_ids)

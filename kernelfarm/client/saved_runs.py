@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from kernelfarm.manifest.text import decode
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.overview import Context, RunSummary
-from kernelfarm.model.result import Result
+from kernelfarm.model.result import Result, Status
 from kernelfarm.model.sequential_test import DEFAULT_ALPHA
 
 _UNPAIRED = ("added", "removed", "missing")
@@ -41,8 +41,9 @@ def _from_document(document: Any, saved: float) -> tuple[RunSummary, list[Result
     )
     title = ", ".join(dict.fromkeys(each.name for each in results))
     submitted = min((each.lease.start for each in results if each.lease), default=saved)
-    counts = len(results) + int(document.get("unfinished", 0)), len(results), sum(not each.ok for each in results)
-    summary = RunSummary(str(document["run"]), title, submitted, *counts, context=context)
+    counts = len(results) + int(document.get("unfinished", 0)), len(results), sum(it.has_failed for it in results)
+    cancelled = sum(each.status == Status.CANCELLED for each in results)
+    summary = RunSummary(str(document["run"]), title, submitted, *counts, context=context, cancelled=cancelled)
     return dataclasses.replace(summary, url=TypeAdapter(str | None).validate_python(document.get("url"))), results
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from kernelfarm.client.connection import Connection
 from kernelfarm.client.downloads import Downloads
 from kernelfarm.client.git import Revision
-from kernelfarm.client.inheritance import Inheritance
 from kernelfarm.client.run import Run
 from kernelfarm.model.errors import FarmError, KernelfarmError, UsageError
 from kernelfarm.model.file_lists import FileLists, files_of
+from kernelfarm.model.inheritance import Inheritance
 from kernelfarm.model.job import Job
 from kernelfarm.model.overview import Context
 from kernelfarm.model.validation import validate_context

@@ -79,6 +79,12 @@ class Context:
     notes: tuple[str, ...] = ()
     a_jobs: int = 0
     resumes: tuple[str, ...] = ()
+    study: str = ""
+
+    @property
+    def users_labels(self) -> dict[str, str]:
+        """The labels, less those by which a search or an evaluation finds its earlier runs."""
+        return {name: value for name, value in self.labels.items() if not name.startswith(("tune.", "eval."))}
 
     @property
     def not_missing(self) -> list[str]:
@@ -104,6 +110,7 @@ class RunSummary:
     priority: int = 0
     context: Context = Context()
     url: str | None = None
+    cancelled: int = 0
 
     @property
     def id(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kernelfarm.model.result import Result, result_place
+from kernelfarm.model.result import Result, job_position, result_place
 
 # Figures that are closer than this are within what two runs of one kernel differ by.
 _NOTABLE = 0.05
@@ -16,6 +16,12 @@ class ProfileDifference(NamedTuple):
     what: str
     a: Trait
     b: Trait
+
+
+def compare_profiles(results: Sequence[Result], a_jobs: int) -> list[tuple[Result, Result, list[ProfileDifference]]]:
+    """Return each of A's and B's pairs of results, with what differs. The run's first `a_jobs` jobs are A's."""
+    a = [each for each in results if job_position(each.job)[0] <= a_jobs]
+    return [(old, new, differences(old, new)) for old, new in pairs_in(a, results[len(a) :])]
 
 
 def pairs_in(a: Sequence[Result], b: Sequence[Result]) -> Iterator[tuple[Result, Result]]:

@@ -1,4 +1,4 @@
-"""Baselines and past timings. See proto/kernelfarm/v1/records.proto."""
+"""Baselines, past timings and excerpts of blobs. See proto/kernelfarm/v1/records.proto."""
 
 import hashlib
 import re
@@ -77,6 +77,18 @@ class PastTiming:
     user: str = ""
     provenance: Provenance | None = None
     varied: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    size_bytes: int | None = None
+    head: bytes = b""
+    tail: bytes = b""
+
+    @property
+    def left_out(self) -> int:
+        """How many bytes lie between the head and the tail."""
+        return (self.size_bytes or 0) - len(self.head) - len(self.tail)
 
 
 def key_of(job: Job) -> str:

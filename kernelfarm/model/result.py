@@ -179,6 +179,15 @@ class Roofline:
     bound: Probe
 
 
+@dataclass(frozen=True, slots=True)
+class Origin:
+    file: str
+    entry: str
+
+    def __str__(self) -> str:
+        return f"{self.entry} in {self.file}" if self.file else self.entry
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
     job: str
@@ -213,10 +222,21 @@ class Result:
     energy: Energy | None = None
     command: CommandEnd | None = None
     solution: Solution | None = None
+    origins: tuple[Origin, ...] = field(default=(), repr=False)
 
     @property
     def ok(self) -> bool:
         return self.status == Status.OK
+
+    @property
+    def has_failed(self) -> bool:
+        """A job that was cancelled has neither passed nor failed."""
+        return self.status not in (Status.OK, Status.CANCELLED)
+
+    @property
+    def is_commands_own_failure(self) -> bool:
+        """Whether it is a command that chose to exit with an error. A status above 128 means a signal."""
+        return self.status == Status.CRASHED and bool(self.command and 0 < (self.command.exit_status or 0) <= 128)
 
     @property
     def is_only_built(self) -> bool:
@@ -284,8 +304,11 @@ def result_place(result: Result) -> str:
     return result.build.target if result.build else ""
 
 
-def titles_of(results: Sequence[Result]) -> dict[str, str]:
-    """Name each job by its sizes, by the defines that differ within its benchmark, and by its path if need be."""
+def titles_of(results: Sequence[Result], *, every_define: bool = False) -> dict[str, str]:
+    """Name each job by its sizes, by the defines that differ within its benchmark, and by its path if need be.
+
+    One run of a search needs `every_define`, since a define that is searched may have one value in that run.
+    """
     seen: dict[tuple[str, str], set[DefineValue]] = {}
     paths: dict[str, set[str]] = {}
     for result in results:
@@ -295,7 +318,7 @@ def titles_of(results: Sequence[Result]) -> dict[str, str]:
             seen.setdefault((result.name, name), set()).add(value)
     titles = {}
     for result in results:
-        varying = {name: value for name, value in result.defines.items() if len(seen[result.name, name]) > 1}
+        varying = {name: it for name, it in result.defines.items() if every_define or len(seen[result.name, name]) > 1}
         path = f"({result.provenance.path})" if result.provenance and len(paths[result.name]) > 1 else ""
         parts = result.name, result.case, describe_point(result.sizes | varying), path
         titles[result.job] = " ".join(filter(None, parts))

@@ -38,6 +38,7 @@ from kernelfarm.model.overview import Context
 from kernelfarm.model.selector import Selector
 from kernelfarm.model.target import Target
 
+RUN_ID = re.compile(r"\w{1,64}", re.ASCII)
 DIGEST = re.compile(r"[0-9a-f]{64}")
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 MAX_SAMPLES = 1_000_000
@@ -102,6 +103,7 @@ def validate_context(context: Context) -> None:
     short = all(len(text or "") <= MAX_LABEL_LENGTH for text in texts)
     _require(short, f"a label, a commit or a branch has up to {MAX_LABEL_LENGTH} characters.")
     _require(not context.kind or context.kind.isidentifier(), "a run's kind is one word.")
+    _require(not context.study or bool(RUN_ID.fullmatch(context.study)), "a study's id is 1 to 64 letters and digits.")
 
 
 def validate_shape(shape: tuple[int, ...], dtype: DataType) -> None:

@@ -61,8 +61,9 @@ def _add_jobs(suite: Element, rows: Sequence[Row], report: Report) -> None:
         failure = next(failure_of(row), None)
         if failure and row.is_refused:
             _add_outcome(case, "failure", failure.kind, f"{failure.kind}: {figures}", [figures, failure.words])
-        elif failure:
-            _add_outcome(case, "failure", failure.kind, failure.text or failure.kind, [failure.words])
+        elif failure:  # a cancelled job says nothing of its kernel, but mustn't let the run pass
+            tag = "error" if row.outcome == RowOutcome.CANCELLED else "failure"
+            _add_outcome(case, tag, failure.kind, failure.text or failure.kind, [failure.origin, failure.words])
         elif row.outcome == RowOutcome.INCONCLUSIVE:
             _add_outcome(case, "skipped", row.outcome, f"{row.outcome}: {figures}")
         said = [f"{row.word}: {figures}"] if figures else []

@@ -1,7 +1,4 @@
-"""Markdown for a pull request's comment.
-
-GitHub turns even escaped text into mentions and links, so users' text goes only inside code spans.
-"""
+"""Markdown for a pull request's comment."""
 
 import itertools
 import re
@@ -9,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kernelfarm.model.overview import Missing
 from kernelfarm.model.wording import change, three_digits
+from kernelfarm.reports import markdown_views
+from kernelfarm.reports.markdown_text import block, cell, code
 from kernelfarm.reports.notes import (
     Note,
     failure_of,
@@ -20,11 +19,12 @@ from kernelfarm.reports.notes import (
 )
 from kernelfarm.reports.report import Report
 from kernelfarm.reports.rows import Row, RowOutcome
-from kernelfarm.reports.text import LONGEST_NAME, abridged, one_line, shortened
+from kernelfarm.reports.text import shortened
 
 # Each section's budget, in bytes. The total leaves room for the headings under GitHub's limit of 65,536 characters.
-_FACTS, _TROUBLE, _FAILURES, _UNPAIRED, _REMARKS, _DIFFERENCES, _ALL = 2000, 22_000, 15_000, 2000, 5000, 4000, 64_000
-_LONGEST_LOG, _LONGEST_INLINE = 2000, 300
+_FACTS, _TROUBLE, _FAILURES, _CHANGES, _UNPAIRED, _REMARKS, _DIFFERENCES = 2000, 20_000, 13_000, 8000, 2000, 5000, 4000
+_ALL = 64_000
+_LONGEST_INLINE = 300
 _MOST_UNFOLDED = 20
 _QUIET = (RowOutcome.SAME, RowOutcome.PASSED, RowOutcome.UNCHECKED, RowOutcome.BUILT)
 _LOUD = (RowOutcome.SLOWER, RowOutcome.UNRESOLVED, RowOutcome.FAILED)
@@ -35,41 +35,35 @@ def render(report: Report) -> str:
     notable, quiet = ([row for row in rows if (row.outcome in _QUIET) == wanted] for wanted in (False, True))
     if len(rows) <= _MOST_UNFOLDED:
         notable, quiet = rows, []
-    kind = report.kind if report.kind.replace(" ", "").isalpha() else _code(report.kind)
-    facts = [f"{name} {_code(value)}" for name, value in report.facts]
+    kind = report.kind if report.kind.replace(" ", "").isalpha() else code(report.kind)
+    facts = [f"{name} {code(value)}" for name, value in report.facts]
+    is_gate = report.paired and not (report.study or report.is_evaluation)
+    own_tables = _within(_TROUBLE, markdown_views.blocks_of(report), "\n\n")
+    if report.searches or report.solutions or report.command:
+        notable, quiet = [], []
+    headline = code(report.headline) if report.study else report.headline
     opening = [
-        f"### {report.verdict}: {report.headline}" if report.paired else f"### {kind}: {report.headline}",
-        _within(_FACTS, [*([kind] if report.paired else []), *facts, *_link(report.summary.url)], " · "),
-        _within(_FACTS, [_code(note, 500) for note in context.notes], "\n\n"),
+        f"### {report.verdict if is_gate else kind}: {headline}",
+        _within(_FACTS, [*([kind] if is_gate else []), *facts, *_link(report.summary.url)], " · "),
+        _within(_FACTS, [code(note, 500) for note in context.notes], "\n\n"),
         ", ".join(f"{number:,} {word}" for word, number in report.tally.items()) if len(report.tally) > 1 else "",
-        _means(report),
-        _table(notable, report, _TROUBLE),
-        _folded("Failures", _notes(notes_of(rows, failure_of), _FAILURES), is_open=True),
+        "" if report.is_evaluation else _means(report),
+        own_tables,
+        _table(notable, report, _TROUBLE - len(own_tables.encode())),
+        _folded("Failures", _notes(notes_of(report.rows_to_explain, failure_of), _FAILURES), is_open=True),
+        _folded("What changed", _within(_CHANGES, markdown_views.changes_of(report), "\n\n")),
         _missing(context.unaccepted),
         _unpaired("New", context.added),
         _unpaired("Removed", context.not_missing),
     ]
     closing = [
-        _folded("Differences", _within(_DIFFERENCES, list(_differences(rows)), "\n")),
+        _folded("Differences", _within(_DIFFERENCES, list(_differences([] if report.is_evaluation else rows)), "\n")),
         _folded("Notes and warnings", _notes(notes_of(rows, remarks_on), _REMARKS)),
     ]
     room = _ALL - sum(len(part.encode()) for part in (*opening, *closing))
     rest = _table(quiet, report, room)
     parts = [*opening, _folded(f"The other {len(quiet):,}", rest) if notable or report.paired else rest, *closing]
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def _code(text: object, longest: int = LONGEST_NAME) -> str:
-    return f"`{line}`" if (line := one_line(text, longest).replace("`", "'")) else ""
-
-
-def _cell(text: str) -> str:
-    """Make a table cell. Parsers disagree about a backslash before an escaped "|", so that one becomes "¦"."""
-    return _code(text).replace("\\|", "\\¦").replace("|", "\\|")
-
-
-def _block(log: str) -> str:
-    return "```text\n{}\n```".format(re.sub("`{3,}", lambda run: "'" * len(run[0]), abridged(log, _LONGEST_LOG)))
 
 
 def _folded(summary: str, body: str, is_open: bool = False) -> str:
@@ -93,14 +87,14 @@ def _link(url: str | None) -> list[str]:
 
 
 def _means(report: Report) -> str:
-    means = [f"{_code(place)} **{change(ratio)}** over {number:,}" for place, (ratio, number) in report.means.items()]
+    means = [f"{code(place)} **{change(ratio)}** over {number:,}" for place, (ratio, number) in report.means.items()]
     return f"Geometric mean: {_within(_FACTS, means, ' · ')}" if means else ""
 
 
 def _missing(missing: Sequence[Missing]) -> str:
     short = shortened(each.title for each in missing)
     paragraphs = (
-        f"**missing** ({_code(short[own[0].title])}{_more(own)}): only the baseline has it. {_code(remedy, 600)}"
+        f"**missing** ({code(short[own[0].title])}{_more(own)}): only the baseline has it. {code(remedy, 600)}"
         for remedy, own in grouped(missing, lambda each: [each.remedy]).items()
     )
     return _within(_UNPAIRED, paragraphs, "\n\n")
@@ -118,7 +112,7 @@ def _table(rows: Sequence[Row], report: Report, room: int) -> str:
 
     def line(row: Row) -> str:
         word = f"**{row.word}**" if row.outcome in _LOUD else row.word
-        return f"| {' | '.join([_cell(row.short_title), _cell(row.place), *_figures(row, report).values(), word])} |"
+        return f"| {' | '.join([cell(row.short_title), cell(row.place), *_figures(row, report).values(), word])} |"
 
     return head + _within(room, map(line, rows), "\n", len(rows))
 
@@ -138,25 +132,26 @@ def _figures(row: Row, report: Report) -> dict[str, str]:
 
 
 def _whose(rows: Sequence[Row]) -> str:
-    return f"{_code(rows[0].short_title)}, {_code(rows[0].place)}{_more(rows)}"
+    return f"{code(rows[0].short_title)}, {code(rows[0].place)}{_more(rows)}"
 
 
 def _notes(notes: dict[Note, list[Row]], room: int) -> str:
     def paragraph(note: Note, rows: list[Row]) -> str:
-        opening, words = f"**{note.kind}** ({_whose(rows)})", note.words
+        origin = f"; {code(note.origin)}" if note.origin else ""
+        opening, words = f"**{note.kind}** ({_whose(rows)}{origin})", note.words
         is_short = len(words) <= _LONGEST_INLINE and "\n" not in words
-        return f"{opening}: {_code(words, _LONGEST_INLINE)}" if is_short else f"{opening}\n\n{_block(words)}"
+        return f"{opening}: {code(words, _LONGEST_INLINE)}" if is_short else f"{opening}\n\n{block(words)}"
 
     return _within(room, itertools.starmap(paragraph, notes.items()), "\n\n", len(notes))
 
 
 def _unpaired(heading: str, titles: Sequence[str]) -> str:
-    listed = _within(_UNPAIRED, map(_code, map(shortened(titles).__getitem__, titles)), ", ", len(titles))
+    listed = _within(_UNPAIRED, map(code, map(shortened(titles).__getitem__, titles)), ", ", len(titles))
     return listed and f"**{heading}, so not compared:** {listed}"
 
 
 def _differences(rows: Sequence[Row]) -> Iterator[str]:
     for between, find in (("from A to B", side_differences), ("since A was stored", setting_differences)):
         for differences, own in grouped(rows, find).items():
-            changes = (f"{_code(what)} {_code(was)} → {_code(now)}" for what, was, now in differences)
+            changes = (f"{code(what)} {code(was)} → {code(now)}" for what, was, now in differences)
             yield f"- {_whose(own)}, {between}: {', '.join(changes)}"

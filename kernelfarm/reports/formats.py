@@ -16,6 +16,8 @@ class Format(NamedTuple):
     extensions: tuple[str, ...]
     media_type: str
     shows_history: bool = False
+    # Whether it shows diffs, and a command's output.
+    shows_files: bool = False
 
     def render(self, report: "Report") -> str:
         text: str = importlib.import_module(f"kernelfarm.reports.as_{self.name}").render(report)
@@ -25,8 +27,8 @@ class Format(NamedTuple):
 FORMATS = {
     each.name: each
     for each in (
-        Format("html", "HTML", (".html", ".htm"), "text/html", shows_history=True),
-        Format("markdown", "Markdown", (".md", ".markdown"), "text/markdown"),
+        Format("html", "HTML", (".html", ".htm"), "text/html", shows_history=True, shows_files=True),
+        Format("markdown", "Markdown", (".md", ".markdown"), "text/markdown", shows_files=True),
         Format("junit", "JUnit XML", (".xml",), "application/xml"),
         Format("csv", "CSV", (".csv",), "text/csv"),
         Format("gbench", "Google Benchmark JSON", (".json",), "application/json"),

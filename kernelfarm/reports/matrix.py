@@ -1,6 +1,6 @@
 """The table of benchmarks against devices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kernelfarm.reports.notes import grouped
@@ -18,6 +18,8 @@ class Matrix:
     # By title, a cell for each place.
     lines: dict[str, list[Sequence[Row]]]
     left_out: int
+    # For each job that was timed on several devices: its time over that on the fastest.
+    over_fastest: dict[Row, float]
 
 
 def matrix_of(report: Report) -> Matrix:
@@ -32,4 +34,16 @@ def matrix_of(report: Report) -> Matrix:
         title: [cells.get((title, place), [])[:_MOST_IN_A_CELL] for place in columns]
         for title in dict.fromkeys(row.title for row in report.rows if row.title in titles)
     }
-    return Matrix(columns, lines, len(worst) - sum(len(cell) for line in lines.values() for cell in line))
+    left_out = len(worst) - sum(len(cell) for line in lines.values() for cell in line)
+    return Matrix(columns, lines, left_out, over_fastest(row for row in worst if row.title in titles))
+
+
+def over_fastest(rows: Iterable[Row]) -> dict[Row, float]:
+    """Give each row its median over the least of its title's, where several devices have timed that title."""
+    medians = {row: row.result.timing.median_s for row in rows if row.result.timing}
+    return {
+        row: medians[row] / least
+        for own in grouped(medians, lambda row: [row.title]).values()
+        if len({row.place for row in own}) > 1 and (least := min(map(medians.__getitem__, own)))
+        for row in own
+    }

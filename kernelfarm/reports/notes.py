@@ -6,13 +6,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from kernelfarm.model.job import macro_text
-from kernelfarm.model.result import Side, Status
-from kernelfarm.model.wording import describe_failure, history_note, why_inconclusive, why_refused
+from kernelfarm.model.result import Result, Side, Status
+from kernelfarm.model.wording import describe_failure, describe_occupancy, history_note, why_inconclusive, why_refused
 from kernelfarm.reports.rows import ACCEPTABLE, Row, RowOutcome
 
 R = TypeVar("R")
 T = TypeVar("T", bound=Hashable)
 _ABSENT = "not set"
+_RESOURCES = ("registers", "shared bytes", "spilled bytes", "occupancy")
+_MOST_ORIGINS = 3
 _FIGURES = re.compile(r"^the \w+ kernel \([AB]\): |(?<![\w.])[-+]?\d[\d.,]*(?:e[-+]?\d+)?(?: [num]?s\b)?")
 
 
@@ -21,6 +23,8 @@ class Note(NamedTuple):
     kind: str
     text: str
     log: str = ""
+    # For a failure: its entries and their files.
+    origin: str = ""
 
     @property
     def words(self) -> str:
@@ -58,9 +62,9 @@ def failure_of(row: Row) -> Iterator[Note]:
     result = row.result
     if not result.ok:
         log = result.build.log if result.build and result.status != Status.CANCELLED else ""
-        yield Note(result.status, describe_failure(result), "" if log in result.message else log)
+        yield Note(result.status, describe_failure(result), "" if log in result.message else log, _origin_of(result))
     elif row.is_refused and row.comparison:
-        yield Note(row.outcome, why_refused(row.comparison))
+        yield Note(row.outcome, why_refused(row.comparison), origin=_origin_of(result))
 
 
 def remarks_on(row: Row) -> Iterator[Note]:
@@ -74,6 +78,11 @@ def remarks_on(row: Row) -> Iterator[Note]:
             yield Note(RowOutcome.FIXED.value, f"B was timed alone, since A ended as {compared.a_failure}")
         if compared.skipped:
             yield Note("not timed", "its binaries, launches, inputs and setting are unchanged, so it was only checked.")
+    yield from warnings_of(row)
+
+
+def warnings_of(row: Row) -> Iterator[Note]:
+    result = row.result
     for warning, cause in itertools.zip_longest(result.warnings, result.warning_causes):
         yield Note(RowOutcome.ACCEPTED.value if cause and cause.code in ACCEPTABLE else "warning", warning)
     if result.ok and result.build and result.build.log:
@@ -92,22 +101,31 @@ def side_differences(row: Row) -> Iterator[tuple[Difference, ...]]:
             yield found
 
 
+def resource_differences(row: Row) -> list[Difference]:
+    return [each for found in side_differences(row) for each in found if each.what in _RESOURCES]
+
+
 def setting_differences(row: Row) -> Iterator[tuple[Difference, ...]]:
     """Yield what has changed since A's timing was stored, such as the driver."""
     if row.comparison and row.comparison.changes:
         yield tuple(Difference(each.what, each.was, each.now) for each in row.comparison.changes)
 
 
+def _origin_of(result: Result) -> str:
+    named = ", ".join(map(str, result.origins[:_MOST_ORIGINS]))
+    return f"{named} and others" if len(result.origins) > _MOST_ORIGINS else named
+
+
 def _traits(side: Side) -> dict[str, str]:
     if not ((build := side.build) and build.compiler):
         return {}
     used = build.resources
+    occupancy = describe_occupancy(used.occupancy, used.occupancy_limit) or None
+    amounts = used.registers, used.shared_bytes, used.spilled_bytes, occupancy
     traits = {
         "benchmark": side.name,
         "compiler": build.compiler,
         **{f"define {name}": macro_text(value) for name, value in (build.defines | side.defines).items()},
-        "registers": used.registers,
-        "shared bytes": used.shared_bytes,
-        "spilled bytes": used.spilled_bytes,
+        **dict(zip(_RESOURCES, amounts, strict=True)),
     }
     return {what: str(value) for what, value in traits.items() if value is not None}

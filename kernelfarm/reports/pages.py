@@ -33,6 +33,7 @@ class Pages:
         served = [f"script-src {_digest(code)}", "connect-src 'self'", "form-action 'self'"]
         self.policy = "; ".join(rules + (served if code else ["form-action 'none'"]))
         environment.globals.update(style=Markup(style), script=Markup(code), policy=self.policy, version=__version__)
+        environment.globals.update(duration=wording.duration)
         environment.filters.update(
             abridged=abridged,
             change=wording.change,

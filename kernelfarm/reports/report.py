@@ -8,10 +8,16 @@ from kernelfarm.history.series import Series
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.overview import Context, Pending, RunSummary
 from kernelfarm.model.result import Result, result_place
+from kernelfarm.model.scores import Summary, summarise
 from kernelfarm.model.sequential_test import Verdict
+from kernelfarm.model.studies import STUDY_NOUNS, Conclusion
 from kernelfarm.model.wording import count, revision
+from kernelfarm.reports.changes import Changes
+from kernelfarm.reports.command_view import CommandView
 from kernelfarm.reports.notes import grouped
 from kernelfarm.reports.rows import Row, RowOutcome, accepted_changes, geometric_means, rows_of, tally_of, worst_first
+from kernelfarm.reports.searches import Search
+from kernelfarm.reports.solutions import SolutionRow, solution_rows
 from kernelfarm.reports.text import zoned_moment
 
 # A report shows the history of only this many benchmarks, since each costs a search of the tracker's records.
@@ -20,9 +26,18 @@ _KINDS = {
     "compare": "Comparison",
     "regress": "Regression run",
     "baseline": "Baseline run",
-    "tune": "Search",
+    "tune": "Step of a search",
     "bisect": "Step of a bisection",
+    "eval": "Evaluation",
+    "exec": "Command",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Study:
+    # Oldest first.
+    runs: Sequence[RunSummary]
+    conclusion: Conclusion
 
 
 @dataclass
@@ -34,6 +49,11 @@ class Report:
     failing: Collection[Verdict] = (Verdict.SLOWER,)
     history: list[Series] = field(default_factory=list)
     why_no_history: str = ""
+    # Set if the report is of a whole search or bisection, and not of one of its runs.
+    study: Study | None = None
+    searches: Sequence[Search] = ()
+    changes: Changes = field(default_factory=Changes)
+    command: CommandView | None = None
 
     @property
     def context(self) -> Context:
@@ -44,7 +64,17 @@ class Report:
         return self.context.a is not None
 
     @property
+    def is_evaluation(self) -> bool:
+        return self.context.kind == "eval"
+
+    @property
+    def study_noun(self) -> str:
+        return STUDY_NOUNS.get(self.context.kind, "study")
+
+    @property
     def kind(self) -> str:
+        if self.study:
+            return self.study_noun.capitalize()
         return _KINDS.get(self.context.kind, self.context.kind.capitalize())
 
     @property
@@ -53,11 +83,27 @@ class Report:
 
     @functools.cached_property
     def rows(self) -> list[Row]:
-        return rows_of(self.results, paired=self.paired, failing=self.failing)
+        """A solution that is slow hasn't failed."""
+        failing, is_step = () if self.is_evaluation else self.failing, self.context.kind == "tune" and not self.study
+        return rows_of(self.results, paired=self.paired, failing=failing, every_define=is_step)
+
+    @functools.cached_property
+    def solutions(self) -> list[SolutionRow]:
+        return solution_rows(self.results)
+
+    @functools.cached_property
+    def scores(self) -> Summary:
+        return summarise([each.score for each in self.solutions])
 
     @functools.cached_property
     def worst_first(self) -> list[Row]:
         return worst_first(self.rows)
+
+    @property
+    def rows_to_explain(self) -> list[Row]:
+        """The rows whose failures are listed. A cancelled job hasn't failed, and a command speaks for itself."""
+        rows = (row for row in self.worst_first if row.outcome != RowOutcome.CANCELLED)
+        return [row for row in rows if not (self.command and row.result.is_commands_own_failure)]
 
     @property
     def tally(self) -> dict[str, int]:
@@ -67,13 +113,25 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        if self.context.unaccepted or any(row.is_refused or not row.result.ok for row in self.rows):
+        if self.context.unaccepted or any(row.is_refused or row.result.has_failed for row in self.rows):
             return "Failed"
-        return "Unfinished" if self.unfinished else "Passed"
+        return "Unfinished" if self.unfinished else "Cancelled" if RowOutcome.CANCELLED in self.tally else "Passed"
 
     @property
     def headline(self) -> str:
-        """Sum the run up in a few words. If any job went badly, mention only those."""
+        """Sum the run up in a few words."""
+        if self.study:
+            return self.study.conclusion.headline or f"The {self.study_noun} hasn't ended"
+        if self.solutions:
+            waiting = f", and {count(self.unfinished, 'job')} unfinished" if self.unfinished else ""
+            return f"{self.scores.correct:,} of {count(self.scores.solutions, 'solution')} correct{waiting}"
+        end = self.results[0].command if self.results else None
+        if end and end.exit_status is not None:
+            return f"The command exited with status {end.exit_status}"
+        return self._headline_of_jobs()
+
+    def _headline_of_jobs(self) -> str:
+        """If any job went badly, mention only those."""
         tally = self.tally
 
         def counts(*words: str) -> list[str]:
@@ -99,16 +157,18 @@ class Report:
     def facts(self) -> list[tuple[str, str]]:
         """Where the run came from."""
         context, summary = self.context, self.summary
+        a, b = ("problem", "solution") if self.is_evaluation else ("A", "B")
         facts = [
-            ("A", context.a),
+            (a, context.a),
             ("A's commit", revision(context.a_commit)),
-            ("B", context.b),
+            (b, context.b),
             ("commit", revision(context.commit, dirty=context.dirty)),
             ("branch", context.branch),
-            *(("label", f"{name}={value}") for name, value in context.labels.items()),
+            *(("label", f"{name}={value}") for name, value in context.users_labels.items()),
             ("user", summary.user),
             ("submitted", zoned_moment(summary.submitted)),
-            ("run", summary.run),
+            *([] if self.study else [("run", summary.run)]),
+            (self.study_noun, context.study),
         ]
         return [(name, value) for name, value in facts if value]
 

@@ -90,8 +90,14 @@ class Row:
         return f"{self.comparison.margin * 100:.4g}%" if self.comparison else ""
 
 
-def rows_of(results: Sequence[Result], *, paired: bool, failing: Collection[Verdict] = (Verdict.SLOWER,)) -> list[Row]:
-    titles, by_job = titles_of(results), {each.job: each for each in comparisons_in(results)}
+def rows_of(
+    results: Sequence[Result],
+    *,
+    paired: bool,
+    failing: Collection[Verdict] = (Verdict.SLOWER,),
+    every_define: bool = False,
+) -> list[Row]:
+    titles, by_job = titles_of(results, every_define=every_define), {each.job: each for each in comparisons_in(results)}
     servers: dict[tuple[str, str], set[str]] = {}
     for result in results:
         if result.device:

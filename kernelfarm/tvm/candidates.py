@@ -57,4 +57,5 @@ class _Candidates:
         source = dataclasses.replace(program.sources[0], language=language, files=(File(_PATH, digest),))
         program = dataclasses.replace(program, backend=BACKEND_OF_LANGUAGE[language], sources=(source,))
         # The case is the code's digest, so that history doesn't take two candidates for one kernel.
-        return dataclasses.replace(self._job, case=digest[:12], programs=(program,))
+        policy = dataclasses.replace(self._job.policy, sketch=not self._job.is_checked)
+        return dataclasses.replace(self._job, case=digest[:12], programs=(program,), policy=policy)

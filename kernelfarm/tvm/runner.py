@@ -1,9 +1,9 @@
 """MetaSchedule's Runner and RunnerFuture, over a farm."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
-import logging
 import statistics
 import threading
 import weakref
@@ -20,14 +20,13 @@ from kernelfarm.client.connection import UnreachableError
 from kernelfarm.client.farm import Farm, Labels, connect
 from kernelfarm.client.options import Overrides
 from kernelfarm.client.run import Run
+from kernelfarm.client.tuning.agreement import split_votes
 from kernelfarm.manifest.definition import Plan
 from kernelfarm.model.device import Device
 from kernelfarm.model.errors import FarmError, ManifestError, UsageError
 from kernelfarm.model.result import Result, Status, job_position
 from kernelfarm.model.selector import Selector
 from kernelfarm.tvm import arguments, candidates
-
-log = logging.getLogger(__name__)
 
 # TVM re-creates an error that passes through it from its class's name. An unregistered one becomes RuntimeError.
 for _kind in (FarmError, ManifestError, UnreachableError, UsageError):
@@ -47,8 +46,9 @@ class FarmRunner(PyRunner):  # type: ignore[misc]
     `on` must suit the target that the candidates are built for: "cpu" for llvm, or "cuda" or "rocm".
 
     Answers are checked against `reference`, the unscheduled PrimFunc or IRModule, or by `args`, a manifest's tables
-    for the function's parameters in order. With neither they are unchecked. With no `evaluator_config`, the farm's
-    adaptive rule decides how long to sample. The other options are those of Farm.submit().
+    for the function's parameters in order. With neither, a batch's candidates are checked against one another. With no
+    `evaluator_config`, the farm's adaptive rule decides how long to sample. The other options are those of
+    Farm.submit().
     """
 
     def __init__(
@@ -107,7 +107,13 @@ class FarmRunner(PyRunner):  # type: ignore[misc]
 
     def _follow(self, run: Run, answers: list["Future[RunnerResult]"]) -> None:
         try:
+            unchecked = []
             for result in run:
+                if result.ok and result.sketches:
+                    unchecked.append(result)
+                else:
+                    answers[job_position(result.job)[0] - 1].set_result(self._translate(result))
+            for result in _held_against_one_another(unchecked):
                 answers[job_position(result.job)[0] - 1].set_result(self._translate(result))
         except Exception as error:
             for answer in answers:
@@ -143,6 +149,17 @@ class _FarmFuture(PyRunnerFuture):  # type: ignore[misc]
             raise
 
 
+def _held_against_one_another(results: list[Result]) -> list[Result]:
+    """A batch's candidates are schedules of one workload, so all must agree. In a tie, none can be trusted."""
+    judged = list(results)
+    for vote in split_votes(results):
+        for at in (*vote.outvoted, *vote.tied):
+            others = "other candidates' and no answer has a majority" if vote.tied else f"that of {vote.most} others"
+            message = f"its '{vote.output}' differs from {others}. If it is right, give FarmRunner a reference."
+            judged[at] = dataclasses.replace(results[at], status=Status.WRONG_ANSWER, message=message, timing=None)
+    return judged
+
+
 def _timing_options(config: EvaluatorConfig | None) -> dict[str, Any]:
     if config is None:
         return {}
@@ -164,5 +181,4 @@ def _choose_checks(
         raise UsageError("rtol and atol go with reference. With args, put them beside the expect.")
     if args is not None:
         return functools.partial(arguments.as_given, args=args)
-    log.warning("kfarm: candidates' answers won't be checked. To check them, give FarmRunner reference=WORKLOAD.")
     return arguments.unchecked

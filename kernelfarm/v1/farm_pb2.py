@@ -27,51 +27,53 @@ from kernelfarm.v1 import job_pb2 as kernelfarm_dot_v1_dot_job__pb2
 from kernelfarm.v1 import result_pb2 as kernelfarm_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernelfarm/v1/farm.proto\x12\rkernelfarm.v1\x1a\x1akernelfarm/v1/access.proto\x1a\x17kernelfarm/v1/job.proto\x1a\x1akernelfarm/v1/result.proto\"\x14\n\x05RunId\x12\x0b\n\x03run\x18\x01 \x01(\t\"U\n\x04Jobs\x12 \n\x04jobs\x18\x01 \x03(\x0b\x32\x12.kernelfarm.v1.Job\x12+\n\nfile_lists\x18\x02 \x03(\x0b\x32\x17.kernelfarm.v1.FileList\"\xe2\x01\n\rSubmitRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12 \n\x04jobs\x18\x02 \x03(\x0b\x32\x12.kernelfarm.v1.Job\x12(\n\x05\x62lobs\x18\x03 \x03(\x0b\x32\x19.kernelfarm.v1.InlineBlob\x12\x10\n\x08\x61ttached\x18\x04 \x01(\x08\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12\'\n\x07\x63ontext\x18\x06 \x01(\x0b\x32\x16.kernelfarm.v1.Context\x12+\n\nfile_lists\x18\x07 \x03(\x0b\x32\x17.kernelfarm.v1.FileList\"\x80\x03\n\x07\x43ontext\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x13\n\x06\x63ommit\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06\x62ranch\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\r\n\x05\x64irty\x18\x04 \x01(\x08\x12$\n\x06labels\x18\x05 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\x0e\n\x01\x61\x18\x06 \x01(\tH\x02\x88\x01\x01\x12\x0e\n\x01\x62\x18\x07 \x01(\tH\x03\x88\x01\x01\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x08 \x03(\t\x12\x0f\n\x07removed\x18\t \x03(\t\x12\'\n\x07missing\x18\n \x03(\x0b\x32\x16.kernelfarm.v1.Missing\x12\x15\n\x08\x61_commit\x18\x0b \x01(\tH\x04\x88\x01\x01\x12)\n\x05order\x18\x0c \x01(\x0b\x32\x1a.kernelfarm.v1.CommitOrder\x12\r\n\x05notes\x18\r \x03(\t\x12\x0e\n\x06\x61_jobs\x18\x0e \x01(\x05\x12\x0f\n\x07resumes\x18\x0f \x03(\tB\t\n\x07_commitB\t\n\x07_branchB\x04\n\x02_aB\x04\n\x02_bB\x0b\n\t_a_commit\"H\n\x07Missing\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x03 \x01(\x08\x12\x0e\n\x06remedy\x18\x04 \x01(\t\"*\n\x0b\x43ommitOrder\x12\x0c\n\x04time\x18\x01 \x01(\x03\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\x05\"*\n\nInlineBlob\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"+\n\x0cWatchRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"\x94\x01\n\tRunUpdate\x12\r\n\x05total\x18\x01 \x01(\x05\x12&\n\x07results\x18\x02 \x03(\x0b\x32\x15.kernelfarm.v1.Result\x12\'\n\x07pending\x18\x03 \x03(\x0b\x32\x16.kernelfarm.v1.Pending\x12\'\n\x07printed\x18\x04 \x03(\x0b\x32\x16.kernelfarm.v1.Printed\"\x86\x01\n\x07Pending\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12#\n\x05stage\x18\x03 \x01(\x0e\x32\x14.kernelfarm.v1.Stage\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x12\n\x05place\x18\x05 \x01(\x05H\x00\x88\x01\x01\x12\x0c\n\x04user\x18\x06 \x01(\tB\x08\n\x06_place\"#\n\x0e\x43\x61ncelResponse\x12\x11\n\tcancelled\x18\x01 \x01(\x05\"\x14\n\x12ListDevicesRequest\"1\n\x07\x44\x65vices\x12&\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x15.kernelfarm.v1.Device\"2\n\x10GetStatusRequest\x12\x10\n\x08own_runs\x18\x01 \x01(\x08\x12\x0c\n\x04jobs\x18\x02 \x01(\x05\"\x8d\x02\n\nFarmStatus\x12\x0f\n\x07version\x18\x01 \x01(\t\x12,\n\x07workers\x18\x02 \x03(\x0b\x32\x1b.kernelfarm.v1.WorkerStatus\x12\x12\n\nunfinished\x18\x03 \x01(\x05\x12\'\n\x07pending\x18\x04 \x03(\x0b\x32\x16.kernelfarm.v1.Pending\x12\'\n\x04runs\x18\x05 \x03(\x0b\x32\x19.kernelfarm.v1.RunSummary\x12#\n\x06limits\x18\x06 \x03(\x0b\x32\x13.kernelfarm.v1.Size\x12$\n\x06quotas\x18\x07 \x03(\x0b\x32\x14.kernelfarm.v1.Quota\x12\x0f\n\x07\x64rained\x18\x08 \x03(\t\"\x9a\x02\n\x0cWorkerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\r\n\x05tasks\x18\x04 \x01(\x05\x12\x11\n\tcompilers\x18\x05 \x03(\t\x12&\n\x08problems\x18\x06 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\x0f\n\x07version\x18\x07 \x01(\t\x12\x0f\n\x07sandbox\x18\x08 \x01(\t\x12\x10\n\x08\x64raining\x18\t \x01(\x08\x12\x16\n\twithdrawn\x18\n \x01(\tH\x00\x88\x01\x01\x12\x37\n\x0c\x65nvironments\x18\x0b \x03(\x0b\x32!.kernelfarm.v1.EnvironmentSummaryB\x0c\n\n_withdrawn\"Z\n\x12\x45nvironmentSummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06python\x18\x02 \x01(\t\x12&\n\x08packages\x18\x03 \x03(\x0b\x32\x14.kernelfarm.v1.Label\"\xcf\x01\n\nRunSummary\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x11\n\tsubmitted\x18\x03 \x01(\x01\x12\r\n\x05total\x18\x04 \x01(\x05\x12\x10\n\x08\x66inished\x18\x05 \x01(\x05\x12\x0e\n\x06\x66\x61iled\x18\x06 \x01(\x05\x12\x0c\n\x04user\x18\x07 \x01(\t\x12\x10\n\x08priority\x18\x08 \x01(\x05\x12\'\n\x07\x63ontext\x18\t \x01(\x0b\x32\x16.kernelfarm.v1.Context\x12\x10\n\x03url\x18\n \x01(\tH\x00\x88\x01\x01\x42\x06\n\x04_url*j\n\x05Stage\x12\x15\n\x11STAGE_UNSPECIFIED\x10\x00\x12\x11\n\rSTAGE_PLACING\x10\x01\x12\x12\n\x0eSTAGE_BUILDING\x10\x02\x12\x10\n\x0cSTAGE_QUEUED\x10\x03\x12\x11\n\rSTAGE_RUNNING\x10\x04\x32\x94\x03\n\x04\x46\x61rm\x12\x42\n\x06Submit\x12\x1c.kernelfarm.v1.SubmitRequest\x1a\x18.kernelfarm.v1.RunUpdate0\x01\x12@\n\x05Watch\x12\x1b.kernelfarm.v1.WatchRequest\x1a\x18.kernelfarm.v1.RunUpdate0\x01\x12=\n\x06\x43\x61ncel\x12\x14.kernelfarm.v1.RunId\x1a\x1d.kernelfarm.v1.CancelResponse\x12\x34\n\x07GetJobs\x12\x14.kernelfarm.v1.RunId\x1a\x13.kernelfarm.v1.Jobs\x12H\n\x0bListDevices\x12!.kernelfarm.v1.ListDevicesRequest\x1a\x16.kernelfarm.v1.Devices\x12G\n\tGetStatus\x12\x1f.kernelfarm.v1.GetStatusRequest\x1a\x19.kernelfarm.v1.FarmStatusb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernelfarm/v1/farm.proto\x12\rkernelfarm.v1\x1a\x1akernelfarm/v1/access.proto\x1a\x17kernelfarm/v1/job.proto\x1a\x1akernelfarm/v1/result.proto\"\x14\n\x05RunId\x12\x0b\n\x03run\x18\x01 \x01(\t\"0\n\x0eGetJobsRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x11\n\tpositions\x18\x02 \x03(\x05\"U\n\x04Jobs\x12 \n\x04jobs\x18\x01 \x03(\x0b\x32\x12.kernelfarm.v1.Job\x12+\n\nfile_lists\x18\x02 \x03(\x0b\x32\x17.kernelfarm.v1.FileList\"\xe2\x01\n\rSubmitRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12 \n\x04jobs\x18\x02 \x03(\x0b\x32\x12.kernelfarm.v1.Job\x12(\n\x05\x62lobs\x18\x03 \x03(\x0b\x32\x19.kernelfarm.v1.InlineBlob\x12\x10\n\x08\x61ttached\x18\x04 \x01(\x08\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12\'\n\x07\x63ontext\x18\x06 \x01(\x0b\x32\x16.kernelfarm.v1.Context\x12+\n\nfile_lists\x18\x07 \x03(\x0b\x32\x17.kernelfarm.v1.FileList\"\x8f\x03\n\x07\x43ontext\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x13\n\x06\x63ommit\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06\x62ranch\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\r\n\x05\x64irty\x18\x04 \x01(\x08\x12$\n\x06labels\x18\x05 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\x0e\n\x01\x61\x18\x06 \x01(\tH\x02\x88\x01\x01\x12\x0e\n\x01\x62\x18\x07 \x01(\tH\x03\x88\x01\x01\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x08 \x03(\t\x12\x0f\n\x07removed\x18\t \x03(\t\x12\'\n\x07missing\x18\n \x03(\x0b\x32\x16.kernelfarm.v1.Missing\x12\x15\n\x08\x61_commit\x18\x0b \x01(\tH\x04\x88\x01\x01\x12)\n\x05order\x18\x0c \x01(\x0b\x32\x1a.kernelfarm.v1.CommitOrder\x12\r\n\x05notes\x18\r \x03(\t\x12\x0e\n\x06\x61_jobs\x18\x0e \x01(\x05\x12\x0f\n\x07resumes\x18\x0f \x03(\t\x12\r\n\x05study\x18\x10 \x01(\tB\t\n\x07_commitB\t\n\x07_branchB\x04\n\x02_aB\x04\n\x02_bB\x0b\n\t_a_commit\"H\n\x07Missing\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x03 \x01(\x08\x12\x0e\n\x06remedy\x18\x04 \x01(\t\"*\n\x0b\x43ommitOrder\x12\x0c\n\x04time\x18\x01 \x01(\x03\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\x05\"*\n\nInlineBlob\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"+\n\x0cWatchRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"\x94\x01\n\tRunUpdate\x12\r\n\x05total\x18\x01 \x01(\x05\x12&\n\x07results\x18\x02 \x03(\x0b\x32\x15.kernelfarm.v1.Result\x12\'\n\x07pending\x18\x03 \x03(\x0b\x32\x16.kernelfarm.v1.Pending\x12\'\n\x07printed\x18\x04 \x03(\x0b\x32\x16.kernelfarm.v1.Printed\"\x86\x01\n\x07Pending\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12#\n\x05stage\x18\x03 \x01(\x0e\x32\x14.kernelfarm.v1.Stage\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x12\n\x05place\x18\x05 \x01(\x05H\x00\x88\x01\x01\x12\x0c\n\x04user\x18\x06 \x01(\tB\x08\n\x06_place\"#\n\x0e\x43\x61ncelResponse\x12\x11\n\tcancelled\x18\x01 \x01(\x05\"\x14\n\x12ListDevicesRequest\"1\n\x07\x44\x65vices\x12&\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x15.kernelfarm.v1.Device\"2\n\x10GetStatusRequest\x12\x10\n\x08own_runs\x18\x01 \x01(\x08\x12\x0c\n\x04jobs\x18\x02 \x01(\x05\"\x8d\x02\n\nFarmStatus\x12\x0f\n\x07version\x18\x01 \x01(\t\x12,\n\x07workers\x18\x02 \x03(\x0b\x32\x1b.kernelfarm.v1.WorkerStatus\x12\x12\n\nunfinished\x18\x03 \x01(\x05\x12\'\n\x07pending\x18\x04 \x03(\x0b\x32\x16.kernelfarm.v1.Pending\x12\'\n\x04runs\x18\x05 \x03(\x0b\x32\x19.kernelfarm.v1.RunSummary\x12#\n\x06limits\x18\x06 \x03(\x0b\x32\x13.kernelfarm.v1.Size\x12$\n\x06quotas\x18\x07 \x03(\x0b\x32\x14.kernelfarm.v1.Quota\x12\x0f\n\x07\x64rained\x18\x08 \x03(\t\"\x9a\x02\n\x0cWorkerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\r\n\x05tasks\x18\x04 \x01(\x05\x12\x11\n\tcompilers\x18\x05 \x03(\t\x12&\n\x08problems\x18\x06 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\x0f\n\x07version\x18\x07 \x01(\t\x12\x0f\n\x07sandbox\x18\x08 \x01(\t\x12\x10\n\x08\x64raining\x18\t \x01(\x08\x12\x16\n\twithdrawn\x18\n \x01(\tH\x00\x88\x01\x01\x12\x37\n\x0c\x65nvironments\x18\x0b \x03(\x0b\x32!.kernelfarm.v1.EnvironmentSummaryB\x0c\n\n_withdrawn\"Z\n\x12\x45nvironmentSummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06python\x18\x02 \x01(\t\x12&\n\x08packages\x18\x03 \x03(\x0b\x32\x14.kernelfarm.v1.Label\"\xe2\x01\n\nRunSummary\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x11\n\tsubmitted\x18\x03 \x01(\x01\x12\r\n\x05total\x18\x04 \x01(\x05\x12\x10\n\x08\x66inished\x18\x05 \x01(\x05\x12\x0e\n\x06\x66\x61iled\x18\x06 \x01(\x05\x12\x0c\n\x04user\x18\x07 \x01(\t\x12\x10\n\x08priority\x18\x08 \x01(\x05\x12\'\n\x07\x63ontext\x18\t \x01(\x0b\x32\x16.kernelfarm.v1.Context\x12\x10\n\x03url\x18\n \x01(\tH\x00\x88\x01\x01\x12\x11\n\tcancelled\x18\x0b \x01(\x05\x42\x06\n\x04_url*j\n\x05Stage\x12\x15\n\x11STAGE_UNSPECIFIED\x10\x00\x12\x11\n\rSTAGE_PLACING\x10\x01\x12\x12\n\x0eSTAGE_BUILDING\x10\x02\x12\x10\n\x0cSTAGE_QUEUED\x10\x03\x12\x11\n\rSTAGE_RUNNING\x10\x04\x32\x9d\x03\n\x04\x46\x61rm\x12\x42\n\x06Submit\x12\x1c.kernelfarm.v1.SubmitRequest\x1a\x18.kernelfarm.v1.RunUpdate0\x01\x12@\n\x05Watch\x12\x1b.kernelfarm.v1.WatchRequest\x1a\x18.kernelfarm.v1.RunUpdate0\x01\x12=\n\x06\x43\x61ncel\x12\x14.kernelfarm.v1.RunId\x1a\x1d.kernelfarm.v1.CancelResponse\x12=\n\x07GetJobs\x12\x1d.kernelfarm.v1.GetJobsRequest\x1a\x13.kernelfarm.v1.Jobs\x12H\n\x0bListDevices\x12!.kernelfarm.v1.ListDevicesRequest\x1a\x16.kernelfarm.v1.Devices\x12G\n\tGetStatus\x12\x1f.kernelfarm.v1.GetStatusRequest\x1a\x19.kernelfarm.v1.FarmStatusb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernelfarm.v1.farm_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STAGE']._serialized_start=2365
-  _globals['_STAGE']._serialized_end=2471
+  _globals['_STAGE']._serialized_start=2449
+  _globals['_STAGE']._serialized_end=2555
   _globals['_RUNID']._serialized_start=124
   _globals['_RUNID']._serialized_end=144
-  _globals['_JOBS']._serialized_start=146
-  _globals['_JOBS']._serialized_end=231
-  _globals['_SUBMITREQUEST']._serialized_start=234
-  _globals['_SUBMITREQUEST']._serialized_end=460
-  _globals['_CONTEXT']._serialized_start=463
-  _globals['_CONTEXT']._serialized_end=847
-  _globals['_MISSING']._serialized_start=849
-  _globals['_MISSING']._serialized_end=921
-  _globals['_COMMITORDER']._serialized_start=923
-  _globals['_COMMITORDER']._serialized_end=965
-  _globals['_INLINEBLOB']._serialized_start=967
-  _globals['_INLINEBLOB']._serialized_end=1009
-  _globals['_WATCHREQUEST']._serialized_start=1011
-  _globals['_WATCHREQUEST']._serialized_end=1054
-  _globals['_RUNUPDATE']._serialized_start=1057
-  _globals['_RUNUPDATE']._serialized_end=1205
-  _globals['_PENDING']._serialized_start=1208
-  _globals['_PENDING']._serialized_end=1342
-  _globals['_CANCELRESPONSE']._serialized_start=1344
-  _globals['_CANCELRESPONSE']._serialized_end=1379
-  _globals['_LISTDEVICESREQUEST']._serialized_start=1381
-  _globals['_LISTDEVICESREQUEST']._serialized_end=1401
-  _globals['_DEVICES']._serialized_start=1403
-  _globals['_DEVICES']._serialized_end=1452
-  _globals['_GETSTATUSREQUEST']._serialized_start=1454
-  _globals['_GETSTATUSREQUEST']._serialized_end=1504
-  _globals['_FARMSTATUS']._serialized_start=1507
-  _globals['_FARMSTATUS']._serialized_end=1776
-  _globals['_WORKERSTATUS']._serialized_start=1779
-  _globals['_WORKERSTATUS']._serialized_end=2061
-  _globals['_ENVIRONMENTSUMMARY']._serialized_start=2063
-  _globals['_ENVIRONMENTSUMMARY']._serialized_end=2153
-  _globals['_RUNSUMMARY']._serialized_start=2156
-  _globals['_RUNSUMMARY']._serialized_end=2363
-  _globals['_FARM']._serialized_start=2474
-  _globals['_FARM']._serialized_end=2878
+  _globals['_GETJOBSREQUEST']._serialized_start=146
+  _globals['_GETJOBSREQUEST']._serialized_end=194
+  _globals['_JOBS']._serialized_start=196
+  _globals['_JOBS']._serialized_end=281
+  _globals['_SUBMITREQUEST']._serialized_start=284
+  _globals['_SUBMITREQUEST']._serialized_end=510
+  _globals['_CONTEXT']._serialized_start=513
+  _globals['_CONTEXT']._serialized_end=912
+  _globals['_MISSING']._serialized_start=914
+  _globals['_MISSING']._serialized_end=986
+  _globals['_COMMITORDER']._serialized_start=988
+  _globals['_COMMITORDER']._serialized_end=1030
+  _globals['_INLINEBLOB']._serialized_start=1032
+  _globals['_INLINEBLOB']._serialized_end=1074
+  _globals['_WATCHREQUEST']._serialized_start=1076
+  _globals['_WATCHREQUEST']._serialized_end=1119
+  _globals['_RUNUPDATE']._serialized_start=1122
+  _globals['_RUNUPDATE']._serialized_end=1270
+  _globals['_PENDING']._serialized_start=1273
+  _globals['_PENDING']._serialized_end=1407
+  _globals['_CANCELRESPONSE']._serialized_start=1409
+  _globals['_CANCELRESPONSE']._serialized_end=1444
+  _globals['_LISTDEVICESREQUEST']._serialized_start=1446
+  _globals['_LISTDEVICESREQUEST']._serialized_end=1466
+  _globals['_DEVICES']._serialized_start=1468
+  _globals['_DEVICES']._serialized_end=1517
+  _globals['_GETSTATUSREQUEST']._serialized_start=1519
+  _globals['_GETSTATUSREQUEST']._serialized_end=1569
+  _globals['_FARMSTATUS']._serialized_start=1572
+  _globals['_FARMSTATUS']._serialized_end=1841
+  _globals['_WORKERSTATUS']._serialized_start=1844
+  _globals['_WORKERSTATUS']._serialized_end=2126
+  _globals['_ENVIRONMENTSUMMARY']._serialized_start=2128
+  _globals['_ENVIRONMENTSUMMARY']._serialized_end=2218
+  _globals['_RUNSUMMARY']._serialized_start=2221
+  _globals['_RUNSUMMARY']._serialized_end=2447
+  _globals['_FARM']._serialized_start=2558
+  _globals['_FARM']._serialized_end=2971
 # @@protoc_insertion_point(module_scope)

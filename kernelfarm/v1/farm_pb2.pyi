@@ -29,6 +29,14 @@ class RunId(_message.Message):
     run: str
     def __init__(self, run: _Optional[str] = ...) -> None: ...
 
+class GetJobsRequest(_message.Message):
+    __slots__ = ("run", "positions")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    positions: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, run: _Optional[str] = ..., positions: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class Jobs(_message.Message):
     __slots__ = ("jobs", "file_lists")
     JOBS_FIELD_NUMBER: _ClassVar[int]
@@ -56,7 +64,7 @@ class SubmitRequest(_message.Message):
     def __init__(self, run: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ..., blobs: _Optional[_Iterable[_Union[InlineBlob, _Mapping]]] = ..., attached: bool = ..., priority: _Optional[int] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., file_lists: _Optional[_Iterable[_Union[_job_pb2.FileList, _Mapping]]] = ...) -> None: ...
 
 class Context(_message.Message):
-    __slots__ = ("kind", "commit", "branch", "dirty", "labels", "a", "b", "added", "removed", "missing", "a_commit", "order", "notes", "a_jobs", "resumes")
+    __slots__ = ("kind", "commit", "branch", "dirty", "labels", "a", "b", "added", "removed", "missing", "a_commit", "order", "notes", "a_jobs", "resumes", "study")
     KIND_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
@@ -72,6 +80,7 @@ class Context(_message.Message):
     NOTES_FIELD_NUMBER: _ClassVar[int]
     A_JOBS_FIELD_NUMBER: _ClassVar[int]
     RESUMES_FIELD_NUMBER: _ClassVar[int]
+    STUDY_FIELD_NUMBER: _ClassVar[int]
     kind: str
     commit: str
     branch: str
@@ -87,7 +96,8 @@ class Context(_message.Message):
     notes: _containers.RepeatedScalarFieldContainer[str]
     a_jobs: int
     resumes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, kind: _Optional[str] = ..., commit: _Optional[str] = ..., branch: _Optional[str] = ..., dirty: bool = ..., labels: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., a: _Optional[str] = ..., b: _Optional[str] = ..., added: _Optional[_Iterable[str]] = ..., removed: _Optional[_Iterable[str]] = ..., missing: _Optional[_Iterable[_Union[Missing, _Mapping]]] = ..., a_commit: _Optional[str] = ..., order: _Optional[_Union[CommitOrder, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., a_jobs: _Optional[int] = ..., resumes: _Optional[_Iterable[str]] = ...) -> None: ...
+    study: str
+    def __init__(self, kind: _Optional[str] = ..., commit: _Optional[str] = ..., branch: _Optional[str] = ..., dirty: bool = ..., labels: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., a: _Optional[str] = ..., b: _Optional[str] = ..., added: _Optional[_Iterable[str]] = ..., removed: _Optional[_Iterable[str]] = ..., missing: _Optional[_Iterable[_Union[Missing, _Mapping]]] = ..., a_commit: _Optional[str] = ..., order: _Optional[_Union[CommitOrder, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., a_jobs: _Optional[int] = ..., resumes: _Optional[_Iterable[str]] = ..., study: _Optional[str] = ...) -> None: ...
 
 class Missing(_message.Message):
     __slots__ = ("name", "title", "accepted", "remedy")
@@ -234,7 +244,7 @@ class EnvironmentSummary(_message.Message):
     def __init__(self, name: _Optional[str] = ..., python: _Optional[str] = ..., packages: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ...) -> None: ...
 
 class RunSummary(_message.Message):
-    __slots__ = ("run", "title", "submitted", "total", "finished", "failed", "user", "priority", "context", "url")
+    __slots__ = ("run", "title", "submitted", "total", "finished", "failed", "user", "priority", "context", "url", "cancelled")
     RUN_FIELD_NUMBER: _ClassVar[int]
     TITLE_FIELD_NUMBER: _ClassVar[int]
     SUBMITTED_FIELD_NUMBER: _ClassVar[int]
@@ -245,6 +255,7 @@ class RunSummary(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
     run: str
     title: str
     submitted: float
@@ -255,4 +266,5 @@ class RunSummary(_message.Message):
     priority: int
     context: Context
     url: str
-    def __init__(self, run: _Optional[str] = ..., title: _Optional[str] = ..., submitted: _Optional[float] = ..., total: _Optional[int] = ..., finished: _Optional[int] = ..., failed: _Optional[int] = ..., user: _Optional[str] = ..., priority: _Optional[int] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., url: _Optional[str] = ...) -> None: ...
+    cancelled: int
+    def __init__(self, run: _Optional[str] = ..., title: _Optional[str] = ..., submitted: _Optional[float] = ..., total: _Optional[int] = ..., finished: _Optional[int] = ..., failed: _Optional[int] = ..., user: _Optional[str] = ..., priority: _Optional[int] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., url: _Optional[str] = ..., cancelled: _Optional[int] = ...) -> None: ...

@@ -53,7 +53,7 @@ class FarmStub(object):
                 _registered_method=True)
         self.GetJobs = channel.unary_unary(
                 '/kernelfarm.v1.Farm/GetJobs',
-                request_serializer=kernelfarm_dot_v1_dot_farm__pb2.RunId.SerializeToString,
+                request_serializer=kernelfarm_dot_v1_dot_farm__pb2.GetJobsRequest.SerializeToString,
                 response_deserializer=kernelfarm_dot_v1_dot_farm__pb2.Jobs.FromString,
                 _registered_method=True)
         self.ListDevices = channel.unary_unary(
@@ -79,7 +79,7 @@ class FarmServicer(object):
         INVALID_ARGUMENT: the id, a job or an inline blob is malformed, or there are no jobs.
         FAILED_PRECONDITION: a job names a blob that the tracker lacks.
         ALREADY_EXISTS: the id belongs to a run of other jobs, or of another user.
-        PERMISSION_DENIED: the priority is above the user's quota.
+        PERMISSION_DENIED: the priority is above the user's quota, or Context.study is another user's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -144,7 +144,7 @@ def add_FarmServicer_to_server(servicer, server):
             ),
             'GetJobs': grpc.unary_unary_rpc_method_handler(
                     servicer.GetJobs,
-                    request_deserializer=kernelfarm_dot_v1_dot_farm__pb2.RunId.FromString,
+                    request_deserializer=kernelfarm_dot_v1_dot_farm__pb2.GetJobsRequest.FromString,
                     response_serializer=kernelfarm_dot_v1_dot_farm__pb2.Jobs.SerializeToString,
             ),
             'ListDevices': grpc.unary_unary_rpc_method_handler(
@@ -266,7 +266,7 @@ class Farm(object):
             request,
             target,
             '/kernelfarm.v1.Farm/GetJobs',
-            kernelfarm_dot_v1_dot_farm__pb2.RunId.SerializeToString,
+            kernelfarm_dot_v1_dot_farm__pb2.GetJobsRequest.SerializeToString,
             kernelfarm_dot_v1_dot_farm__pb2.Jobs.FromString,
             options,
             channel_credentials,

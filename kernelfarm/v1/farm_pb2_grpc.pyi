@@ -41,7 +41,7 @@ class FarmStub:
       INVALID_ARGUMENT: the id, a job or an inline blob is malformed, or there are no jobs.
       FAILED_PRECONDITION: a job names a blob that the tracker lacks.
       ALREADY_EXISTS: the id belongs to a run of other jobs, or of another user.
-      PERMISSION_DENIED: the priority is above the user's quota.
+      PERMISSION_DENIED: the priority is above the user's quota, or Context.study is another user's.
     """
     Watch: _grpc.UnaryStreamMultiCallable[_farm_pb2.WatchRequest, _farm_pb2.RunUpdate]
     """Sends each of the run's results once: first those stored, then the rest as they come.
@@ -53,7 +53,7 @@ class FarmStub:
       PERMISSION_DENIED: the run is another user's, and the caller is no ADMIN.
       NOT_FOUND: there is no such run.
     """
-    GetJobs: _grpc.UnaryUnaryMultiCallable[_farm_pb2.RunId, _farm_pb2.Jobs]
+    GetJobs: _grpc.UnaryUnaryMultiCallable[_farm_pb2.GetJobsRequest, _farm_pb2.Jobs]
     """Returns the run's jobs as they were submitted.
       NOT_FOUND: there is no such run.
     """
@@ -74,7 +74,7 @@ class FarmAsyncStub(FarmStub):
       INVALID_ARGUMENT: the id, a job or an inline blob is malformed, or there are no jobs.
       FAILED_PRECONDITION: a job names a blob that the tracker lacks.
       ALREADY_EXISTS: the id belongs to a run of other jobs, or of another user.
-      PERMISSION_DENIED: the priority is above the user's quota.
+      PERMISSION_DENIED: the priority is above the user's quota, or Context.study is another user's.
     """
     Watch: _aio.UnaryStreamMultiCallable[_farm_pb2.WatchRequest, _farm_pb2.RunUpdate]  # type: ignore[assignment]
     """Sends each of the run's results once: first those stored, then the rest as they come.
@@ -86,7 +86,7 @@ class FarmAsyncStub(FarmStub):
       PERMISSION_DENIED: the run is another user's, and the caller is no ADMIN.
       NOT_FOUND: there is no such run.
     """
-    GetJobs: _aio.UnaryUnaryMultiCallable[_farm_pb2.RunId, _farm_pb2.Jobs]  # type: ignore[assignment]
+    GetJobs: _aio.UnaryUnaryMultiCallable[_farm_pb2.GetJobsRequest, _farm_pb2.Jobs]  # type: ignore[assignment]
     """Returns the run's jobs as they were submitted.
       NOT_FOUND: there is no such run.
     """
@@ -110,7 +110,7 @@ class FarmServicer(metaclass=_abc_1.ABCMeta):
           INVALID_ARGUMENT: the id, a job or an inline blob is malformed, or there are no jobs.
           FAILED_PRECONDITION: a job names a blob that the tracker lacks.
           ALREADY_EXISTS: the id belongs to a run of other jobs, or of another user.
-          PERMISSION_DENIED: the priority is above the user's quota.
+          PERMISSION_DENIED: the priority is above the user's quota, or Context.study is another user's.
         """
 
     @_abc_1.abstractmethod
@@ -138,7 +138,7 @@ class FarmServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def GetJobs(
         self,
-        request: _farm_pb2.RunId,
+        request: _farm_pb2.GetJobsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_farm_pb2.Jobs, _abc.Awaitable[_farm_pb2.Jobs]]:
         """Returns the run's jobs as they were submitted.

@@ -27,39 +27,55 @@ from kernelfarm.v1 import job_pb2 as kernelfarm_dot_v1_dot_job__pb2
 from kernelfarm.v1 import result_pb2 as kernelfarm_dot_v1_dot_result__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bkernelfarm/v1/records.proto\x12\rkernelfarm.v1\x1a\x18kernelfarm/v1/farm.proto\x1a\x17kernelfarm/v1/job.proto\x1a\x1akernelfarm/v1/result.proto\"v\n\x0fListRunsRequest\x12\r\n\x05limit\x18\x01 \x01(\x05\x12\x10\n\x08own_runs\x18\x02 \x01(\x08\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12$\n\x06labels\x18\x04 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\x0e\n\x06\x62\x65\x66ore\x18\x05 \x01(\t\"7\n\x0cRunSummaries\x12\'\n\x04runs\x18\x01 \x03(\x0b\x32\x19.kernelfarm.v1.RunSummary\"\x84\x01\n\x11GetHistoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04runs\x18\x02 \x01(\x05\x12\x13\n\x06\x62ranch\x18\x03 \x01(\tH\x00\x88\x01\x01\x12$\n\x06labels\x18\x04 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\r\n\x05until\x18\x05 \x01(\tB\t\n\x07_branch\"5\n\x07History\x12*\n\x07timings\x18\x01 \x03(\x0b\x32\x19.kernelfarm.v1.PastTiming\"\x95\x03\n\nPastTiming\x12\x11\n\x04\x63\x61se\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\"\n\x05sizes\x18\x02 \x03(\x0b\x32\x13.kernelfarm.v1.Size\x12&\n\x07\x64\x65\x66ines\x18\x03 \x03(\x0b\x32\x15.kernelfarm.v1.Define\x12\'\n\x05\x63\x61\x63he\x18\x04 \x01(\x0e\x32\x18.kernelfarm.v1.CacheMode\x12)\n\x08sighting\x18\x05 \x01(\x0b\x32\x17.kernelfarm.v1.Sighting\x12\x13\n\x06\x62ranch\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\r\n\x05\x64irty\x18\x07 \x01(\x08\x12$\n\x06labels\x18\x08 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12)\n\x05order\x18\t \x01(\x0b\x32\x1a.kernelfarm.v1.CommitOrder\x12\x0c\n\x04user\x18\n \x01(\t\x12-\n\nprovenance\x18\x0b \x01(\x0b\x32\x19.kernelfarm.v1.Provenance\x12\x0e\n\x06varied\x18\x0c \x03(\tB\x07\n\x05_caseB\t\n\x07_branch\"p\n\x13SaveBaselineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12-\n\x06\x63hange\x18\x03 \x01(\x0e\x32\x1d.kernelfarm.v1.BaselineChange\x12\x0f\n\x07\x64ropped\x18\x04 \x03(\t\"\x1c\n\x0c\x42\x61selineName\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x8e\x01\n\x08\x42\x61seline\x12/\n\x07summary\x18\x01 \x01(\x0b\x32\x1e.kernelfarm.v1.BaselineSummary\x12$\n\x04jobs\x18\x02 \x03(\x0b\x32\x16.kernelfarm.v1.KeptJob\x12+\n\nfile_lists\x18\x03 \x03(\x0b\x32\x17.kernelfarm.v1.FileList\"S\n\x07KeptJob\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x12.kernelfarm.v1.Job\x12\'\n\x06stored\x18\x02 \x03(\x0b\x32\x17.kernelfarm.v1.Sighting\"\xfd\x01\n\x0f\x42\x61selineSummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\r\n\x05saved\x18\x04 \x01(\x01\x12\x13\n\x06\x63ommit\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06\x62ranch\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x12\n\nbenchmarks\x18\x07 \x03(\t\x12\x0c\n\x04jobs\x18\x08 \x01(\x05\x12%\n\x07\x64\x65vices\x18\t \x03(\x0b\x32\x14.kernelfarm.v1.Model\x12)\n\x05order\x18\n \x01(\x0b\x32\x1a.kernelfarm.v1.CommitOrderB\t\n\x07_commitB\t\n\x07_branch\"\x16\n\x14ListBaselinesRequest\"F\n\x11\x42\x61selineSummaries\x12\x31\n\tbaselines\x18\x01 \x03(\x0b\x32\x1e.kernelfarm.v1.BaselineSummary*\x82\x01\n\x0e\x42\x61selineChange\x12\x1f\n\x1b\x42\x41SELINE_CHANGE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x42\x41SELINE_CHANGE_NEW\x10\x01\x12\x19\n\x15\x42\x41SELINE_CHANGE_MERGE\x10\x02\x12\x1b\n\x17\x42\x41SELINE_CHANGE_REPLACE\x10\x03\x32\x95\x04\n\x07Records\x12\x39\n\x06GetRun\x12\x14.kernelfarm.v1.RunId\x1a\x19.kernelfarm.v1.RunSummary\x12G\n\x08ListRuns\x12\x1e.kernelfarm.v1.ListRunsRequest\x1a\x1b.kernelfarm.v1.RunSummaries\x12\x46\n\nGetHistory\x12 .kernelfarm.v1.GetHistoryRequest\x1a\x16.kernelfarm.v1.History\x12R\n\x0cSaveBaseline\x12\".kernelfarm.v1.SaveBaselineRequest\x1a\x1e.kernelfarm.v1.BaselineSummary\x12\x43\n\x0bGetBaseline\x12\x1b.kernelfarm.v1.BaselineName\x1a\x17.kernelfarm.v1.Baseline\x12V\n\rListBaselines\x12#.kernelfarm.v1.ListBaselinesRequest\x1a .kernelfarm.v1.BaselineSummaries\x12M\n\x0e\x44\x65leteBaseline\x12\x1b.kernelfarm.v1.BaselineName\x1a\x1e.kernelfarm.v1.BaselineSummaryb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bkernelfarm/v1/records.proto\x12\rkernelfarm.v1\x1a\x18kernelfarm/v1/farm.proto\x1a\x17kernelfarm/v1/job.proto\x1a\x1akernelfarm/v1/result.proto\"\x98\x01\n\x0fListRunsRequest\x12\r\n\x05limit\x18\x01 \x01(\x05\x12\x10\n\x08own_runs\x18\x02 \x01(\x08\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12$\n\x06labels\x18\x04 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\x0e\n\x06\x62\x65\x66ore\x18\x05 \x01(\t\x12\r\n\x05study\x18\x06 \x01(\t\x12\x11\n\tid_prefix\x18\x07 \x01(\t\"O\n\x0f\x43oncludeRequest\x12\r\n\x05study\x18\x01 \x01(\t\x12-\n\nconclusion\x18\x02 \x01(\x0b\x32\x19.kernelfarm.v1.Conclusion\"\x12\n\x10\x43oncludeResponse\"\x80\x01\n\nConclusion\x12\x10\n\x08headline\x18\x01 \x01(\t\x12-\n\x08searches\x18\x02 \x03(\x0b\x32\x1b.kernelfarm.v1.SearchRecord\x12\x31\n\tbisection\x18\x03 \x01(\x0b\x32\x1e.kernelfarm.v1.BisectionRecord\"\xbb\x01\n\x0cSearchRecord\x12\r\n\x05title\x18\x01 \x01(\t\x12\x10\n\x08searched\x18\x02 \x03(\t\x12\x0e\n\x06trials\x18\x03 \x03(\t\x12%\n\x06struck\x18\x04 \x03(\x0b\x32\x15.kernelfarm.v1.Result\x12\x0c\n\x04\x62\x65st\x18\x05 \x01(\t\x12\x0f\n\x07options\x18\x06 \x01(\t\x12\x12\n\nhas_winner\x18\x07 \x01(\x08\x12\x11\n\tconfirmed\x18\x08 \x01(\x08\x12\r\n\x05notes\x18\t \x03(\t\"\x9a\x01\n\x0f\x42isectionRecord\x12)\n\x05tried\x18\x01 \x03(\x0b\x32\x1a.kernelfarm.v1.TriedCommit\x12\x0f\n\x07\x63ommits\x18\x02 \x01(\x05\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12\x12\n\x05ratio\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0b\n\x03run\x18\x05 \x01(\t\x12\x10\n\x08suspects\x18\x06 \x03(\tB\x08\n\x06_ratio\"\x8d\x01\n\x0bTriedCommit\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x05\x12\x12\n\x05ratio\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07is_slow\x18\x05 \x01(\x08\x12\x0f\n\x07\x66\x61ilure\x18\x06 \x01(\t\x12\x0b\n\x03run\x18\x07 \x01(\tB\x08\n\x06_ratio\"K\n\x11GetExcerptRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x12\n\nhead_bytes\x18\x02 \x01(\x05\x12\x12\n\ntail_bytes\x18\x03 \x01(\x05\"M\n\x07\x45xcerpt\x12\x17\n\nsize_bytes\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x0c\n\x04head\x18\x02 \x01(\x0c\x12\x0c\n\x04tail\x18\x03 \x01(\x0c\x42\r\n\x0b_size_bytes\"7\n\x0cRunSummaries\x12\'\n\x04runs\x18\x01 \x03(\x0b\x32\x19.kernelfarm.v1.RunSummary\"\x84\x01\n\x11GetHistoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04runs\x18\x02 \x01(\x05\x12\x13\n\x06\x62ranch\x18\x03 \x01(\tH\x00\x88\x01\x01\x12$\n\x06labels\x18\x04 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12\r\n\x05until\x18\x05 \x01(\tB\t\n\x07_branch\"5\n\x07History\x12*\n\x07timings\x18\x01 \x03(\x0b\x32\x19.kernelfarm.v1.PastTiming\"\x95\x03\n\nPastTiming\x12\x11\n\x04\x63\x61se\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\"\n\x05sizes\x18\x02 \x03(\x0b\x32\x13.kernelfarm.v1.Size\x12&\n\x07\x64\x65\x66ines\x18\x03 \x03(\x0b\x32\x15.kernelfarm.v1.Define\x12\'\n\x05\x63\x61\x63he\x18\x04 \x01(\x0e\x32\x18.kernelfarm.v1.CacheMode\x12)\n\x08sighting\x18\x05 \x01(\x0b\x32\x17.kernelfarm.v1.Sighting\x12\x13\n\x06\x62ranch\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\r\n\x05\x64irty\x18\x07 \x01(\x08\x12$\n\x06labels\x18\x08 \x03(\x0b\x32\x14.kernelfarm.v1.Label\x12)\n\x05order\x18\t \x01(\x0b\x32\x1a.kernelfarm.v1.CommitOrder\x12\x0c\n\x04user\x18\n \x01(\t\x12-\n\nprovenance\x18\x0b \x01(\x0b\x32\x19.kernelfarm.v1.Provenance\x12\x0e\n\x06varied\x18\x0c \x03(\tB\x07\n\x05_caseB\t\n\x07_branch\"p\n\x13SaveBaselineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\t\x12-\n\x06\x63hange\x18\x03 \x01(\x0e\x32\x1d.kernelfarm.v1.BaselineChange\x12\x0f\n\x07\x64ropped\x18\x04 \x03(\t\"\x1c\n\x0c\x42\x61selineName\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x8e\x01\n\x08\x42\x61seline\x12/\n\x07summary\x18\x01 \x01(\x0b\x32\x1e.kernelfarm.v1.BaselineSummary\x12$\n\x04jobs\x18\x02 \x03(\x0b\x32\x16.kernelfarm.v1.KeptJob\x12+\n\nfile_lists\x18\x03 \x03(\x0b\x32\x17.kernelfarm.v1.FileList\"S\n\x07KeptJob\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x12.kernelfarm.v1.Job\x12\'\n\x06stored\x18\x02 \x03(\x0b\x32\x17.kernelfarm.v1.Sighting\"\xfd\x01\n\x0f\x42\x61selineSummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\r\n\x05saved\x18\x04 \x01(\x01\x12\x13\n\x06\x63ommit\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06\x62ranch\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x12\n\nbenchmarks\x18\x07 \x03(\t\x12\x0c\n\x04jobs\x18\x08 \x01(\x05\x12%\n\x07\x64\x65vices\x18\t \x03(\x0b\x32\x14.kernelfarm.v1.Model\x12)\n\x05order\x18\n \x01(\x0b\x32\x1a.kernelfarm.v1.CommitOrderB\t\n\x07_commitB\t\n\x07_branch\"\x16\n\x14ListBaselinesRequest\"F\n\x11\x42\x61selineSummaries\x12\x31\n\tbaselines\x18\x01 \x03(\x0b\x32\x1e.kernelfarm.v1.BaselineSummary*\x82\x01\n\x0e\x42\x61selineChange\x12\x1f\n\x1b\x42\x41SELINE_CHANGE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x42\x41SELINE_CHANGE_NEW\x10\x01\x12\x19\n\x15\x42\x41SELINE_CHANGE_MERGE\x10\x02\x12\x1b\n\x17\x42\x41SELINE_CHANGE_REPLACE\x10\x03\x32\xec\x05\n\x07Records\x12\x39\n\x06GetRun\x12\x14.kernelfarm.v1.RunId\x1a\x19.kernelfarm.v1.RunSummary\x12G\n\x08ListRuns\x12\x1e.kernelfarm.v1.ListRunsRequest\x1a\x1b.kernelfarm.v1.RunSummaries\x12K\n\x08\x43onclude\x12\x1e.kernelfarm.v1.ConcludeRequest\x1a\x1f.kernelfarm.v1.ConcludeResponse\x12@\n\rGetConclusion\x12\x14.kernelfarm.v1.RunId\x1a\x19.kernelfarm.v1.Conclusion\x12\x46\n\nGetExcerpt\x12 .kernelfarm.v1.GetExcerptRequest\x1a\x16.kernelfarm.v1.Excerpt\x12\x46\n\nGetHistory\x12 .kernelfarm.v1.GetHistoryRequest\x1a\x16.kernelfarm.v1.History\x12R\n\x0cSaveBaseline\x12\".kernelfarm.v1.SaveBaselineRequest\x1a\x1e.kernelfarm.v1.BaselineSummary\x12\x43\n\x0bGetBaseline\x12\x1b.kernelfarm.v1.BaselineName\x1a\x17.kernelfarm.v1.Baseline\x12V\n\rListBaselines\x12#.kernelfarm.v1.ListBaselinesRequest\x1a .kernelfarm.v1.BaselineSummaries\x12M\n\x0e\x44\x65leteBaseline\x12\x1b.kernelfarm.v1.BaselineName\x1a\x1e.kernelfarm.v1.BaselineSummaryb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernelfarm.v1.records_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BASELINECHANGE']._serialized_start=1627
-  _globals['_BASELINECHANGE']._serialized_end=1757
-  _globals['_LISTRUNSREQUEST']._serialized_start=125
-  _globals['_LISTRUNSREQUEST']._serialized_end=243
-  _globals['_RUNSUMMARIES']._serialized_start=245
-  _globals['_RUNSUMMARIES']._serialized_end=300
-  _globals['_GETHISTORYREQUEST']._serialized_start=303
-  _globals['_GETHISTORYREQUEST']._serialized_end=435
-  _globals['_HISTORY']._serialized_start=437
-  _globals['_HISTORY']._serialized_end=490
-  _globals['_PASTTIMING']._serialized_start=493
-  _globals['_PASTTIMING']._serialized_end=898
-  _globals['_SAVEBASELINEREQUEST']._serialized_start=900
-  _globals['_SAVEBASELINEREQUEST']._serialized_end=1012
-  _globals['_BASELINENAME']._serialized_start=1014
-  _globals['_BASELINENAME']._serialized_end=1042
-  _globals['_BASELINE']._serialized_start=1045
-  _globals['_BASELINE']._serialized_end=1187
-  _globals['_KEPTJOB']._serialized_start=1189
-  _globals['_KEPTJOB']._serialized_end=1272
-  _globals['_BASELINESUMMARY']._serialized_start=1275
-  _globals['_BASELINESUMMARY']._serialized_end=1528
-  _globals['_LISTBASELINESREQUEST']._serialized_start=1530
-  _globals['_LISTBASELINESREQUEST']._serialized_end=1552
-  _globals['_BASELINESUMMARIES']._serialized_start=1554
-  _globals['_BASELINESUMMARIES']._serialized_end=1624
-  _globals['_RECORDS']._serialized_start=1760
-  _globals['_RECORDS']._serialized_end=2293
+  _globals['_BASELINECHANGE']._serialized_start=2541
+  _globals['_BASELINECHANGE']._serialized_end=2671
+  _globals['_LISTRUNSREQUEST']._serialized_start=126
+  _globals['_LISTRUNSREQUEST']._serialized_end=278
+  _globals['_CONCLUDEREQUEST']._serialized_start=280
+  _globals['_CONCLUDEREQUEST']._serialized_end=359
+  _globals['_CONCLUDERESPONSE']._serialized_start=361
+  _globals['_CONCLUDERESPONSE']._serialized_end=379
+  _globals['_CONCLUSION']._serialized_start=382
+  _globals['_CONCLUSION']._serialized_end=510
+  _globals['_SEARCHRECORD']._serialized_start=513
+  _globals['_SEARCHRECORD']._serialized_end=700
+  _globals['_BISECTIONRECORD']._serialized_start=703
+  _globals['_BISECTIONRECORD']._serialized_end=857
+  _globals['_TRIEDCOMMIT']._serialized_start=860
+  _globals['_TRIEDCOMMIT']._serialized_end=1001
+  _globals['_GETEXCERPTREQUEST']._serialized_start=1003
+  _globals['_GETEXCERPTREQUEST']._serialized_end=1078
+  _globals['_EXCERPT']._serialized_start=1080
+  _globals['_EXCERPT']._serialized_end=1157
+  _globals['_RUNSUMMARIES']._serialized_start=1159
+  _globals['_RUNSUMMARIES']._serialized_end=1214
+  _globals['_GETHISTORYREQUEST']._serialized_start=1217
+  _globals['_GETHISTORYREQUEST']._serialized_end=1349
+  _globals['_HISTORY']._serialized_start=1351
+  _globals['_HISTORY']._serialized_end=1404
+  _globals['_PASTTIMING']._serialized_start=1407
+  _globals['_PASTTIMING']._serialized_end=1812
+  _globals['_SAVEBASELINEREQUEST']._serialized_start=1814
+  _globals['_SAVEBASELINEREQUEST']._serialized_end=1926
+  _globals['_BASELINENAME']._serialized_start=1928
+  _globals['_BASELINENAME']._serialized_end=1956
+  _globals['_BASELINE']._serialized_start=1959
+  _globals['_BASELINE']._serialized_end=2101
+  _globals['_KEPTJOB']._serialized_start=2103
+  _globals['_KEPTJOB']._serialized_end=2186
+  _globals['_BASELINESUMMARY']._serialized_start=2189
+  _globals['_BASELINESUMMARY']._serialized_end=2442
+  _globals['_LISTBASELINESREQUEST']._serialized_start=2444
+  _globals['_LISTBASELINESREQUEST']._serialized_end=2466
+  _globals['_BASELINESUMMARIES']._serialized_start=2468
+  _globals['_BASELINESUMMARIES']._serialized_end=2538
+  _globals['_RECORDS']._serialized_start=2674
+  _globals['_RECORDS']._serialized_end=3422
 # @@protoc_insertion_point(module_scope)

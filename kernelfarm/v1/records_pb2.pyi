@@ -22,18 +22,120 @@ BASELINE_CHANGE_MERGE: BaselineChange
 BASELINE_CHANGE_REPLACE: BaselineChange
 
 class ListRunsRequest(_message.Message):
-    __slots__ = ("limit", "own_runs", "kind", "labels", "before")
+    __slots__ = ("limit", "own_runs", "kind", "labels", "before", "study", "id_prefix")
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     OWN_RUNS_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     BEFORE_FIELD_NUMBER: _ClassVar[int]
+    STUDY_FIELD_NUMBER: _ClassVar[int]
+    ID_PREFIX_FIELD_NUMBER: _ClassVar[int]
     limit: int
     own_runs: bool
     kind: str
     labels: _containers.RepeatedCompositeFieldContainer[_result_pb2.Label]
     before: str
-    def __init__(self, limit: _Optional[int] = ..., own_runs: bool = ..., kind: _Optional[str] = ..., labels: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., before: _Optional[str] = ...) -> None: ...
+    study: str
+    id_prefix: str
+    def __init__(self, limit: _Optional[int] = ..., own_runs: bool = ..., kind: _Optional[str] = ..., labels: _Optional[_Iterable[_Union[_result_pb2.Label, _Mapping]]] = ..., before: _Optional[str] = ..., study: _Optional[str] = ..., id_prefix: _Optional[str] = ...) -> None: ...
+
+class ConcludeRequest(_message.Message):
+    __slots__ = ("study", "conclusion")
+    STUDY_FIELD_NUMBER: _ClassVar[int]
+    CONCLUSION_FIELD_NUMBER: _ClassVar[int]
+    study: str
+    conclusion: Conclusion
+    def __init__(self, study: _Optional[str] = ..., conclusion: _Optional[_Union[Conclusion, _Mapping]] = ...) -> None: ...
+
+class ConcludeResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Conclusion(_message.Message):
+    __slots__ = ("headline", "searches", "bisection")
+    HEADLINE_FIELD_NUMBER: _ClassVar[int]
+    SEARCHES_FIELD_NUMBER: _ClassVar[int]
+    BISECTION_FIELD_NUMBER: _ClassVar[int]
+    headline: str
+    searches: _containers.RepeatedCompositeFieldContainer[SearchRecord]
+    bisection: BisectionRecord
+    def __init__(self, headline: _Optional[str] = ..., searches: _Optional[_Iterable[_Union[SearchRecord, _Mapping]]] = ..., bisection: _Optional[_Union[BisectionRecord, _Mapping]] = ...) -> None: ...
+
+class SearchRecord(_message.Message):
+    __slots__ = ("title", "searched", "trials", "struck", "best", "options", "has_winner", "confirmed", "notes")
+    TITLE_FIELD_NUMBER: _ClassVar[int]
+    SEARCHED_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    STRUCK_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    HAS_WINNER_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    title: str
+    searched: _containers.RepeatedScalarFieldContainer[str]
+    trials: _containers.RepeatedScalarFieldContainer[str]
+    struck: _containers.RepeatedCompositeFieldContainer[_result_pb2.Result]
+    best: str
+    options: str
+    has_winner: bool
+    confirmed: bool
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, title: _Optional[str] = ..., searched: _Optional[_Iterable[str]] = ..., trials: _Optional[_Iterable[str]] = ..., struck: _Optional[_Iterable[_Union[_result_pb2.Result, _Mapping]]] = ..., best: _Optional[str] = ..., options: _Optional[str] = ..., has_winner: bool = ..., confirmed: bool = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class BisectionRecord(_message.Message):
+    __slots__ = ("tried", "commits", "commit", "ratio", "run", "suspects")
+    TRIED_FIELD_NUMBER: _ClassVar[int]
+    COMMITS_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    RATIO_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    SUSPECTS_FIELD_NUMBER: _ClassVar[int]
+    tried: _containers.RepeatedCompositeFieldContainer[TriedCommit]
+    commits: int
+    commit: str
+    ratio: float
+    run: str
+    suspects: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tried: _Optional[_Iterable[_Union[TriedCommit, _Mapping]]] = ..., commits: _Optional[int] = ..., commit: _Optional[str] = ..., ratio: _Optional[float] = ..., run: _Optional[str] = ..., suspects: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class TriedCommit(_message.Message):
+    __slots__ = ("commit", "subject", "position", "ratio", "is_slow", "failure", "run")
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    RATIO_FIELD_NUMBER: _ClassVar[int]
+    IS_SLOW_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    commit: str
+    subject: str
+    position: int
+    ratio: float
+    is_slow: bool
+    failure: str
+    run: str
+    def __init__(self, commit: _Optional[str] = ..., subject: _Optional[str] = ..., position: _Optional[int] = ..., ratio: _Optional[float] = ..., is_slow: bool = ..., failure: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
+
+class GetExcerptRequest(_message.Message):
+    __slots__ = ("digest", "head_bytes", "tail_bytes")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    HEAD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TAIL_BYTES_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    head_bytes: int
+    tail_bytes: int
+    def __init__(self, digest: _Optional[str] = ..., head_bytes: _Optional[int] = ..., tail_bytes: _Optional[int] = ...) -> None: ...
+
+class Excerpt(_message.Message):
+    __slots__ = ("size_bytes", "head", "tail")
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    TAIL_FIELD_NUMBER: _ClassVar[int]
+    size_bytes: int
+    head: bytes
+    tail: bytes
+    def __init__(self, size_bytes: _Optional[int] = ..., head: _Optional[bytes] = ..., tail: _Optional[bytes] = ...) -> None: ...
 
 class RunSummaries(_message.Message):
     __slots__ = ("runs",)

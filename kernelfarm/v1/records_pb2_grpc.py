@@ -46,6 +46,21 @@ class RecordsStub(object):
                 request_serializer=kernelfarm_dot_v1_dot_records__pb2.ListRunsRequest.SerializeToString,
                 response_deserializer=kernelfarm_dot_v1_dot_records__pb2.RunSummaries.FromString,
                 _registered_method=True)
+        self.Conclude = channel.unary_unary(
+                '/kernelfarm.v1.Records/Conclude',
+                request_serializer=kernelfarm_dot_v1_dot_records__pb2.ConcludeRequest.SerializeToString,
+                response_deserializer=kernelfarm_dot_v1_dot_records__pb2.ConcludeResponse.FromString,
+                _registered_method=True)
+        self.GetConclusion = channel.unary_unary(
+                '/kernelfarm.v1.Records/GetConclusion',
+                request_serializer=kernelfarm_dot_v1_dot_farm__pb2.RunId.SerializeToString,
+                response_deserializer=kernelfarm_dot_v1_dot_records__pb2.Conclusion.FromString,
+                _registered_method=True)
+        self.GetExcerpt = channel.unary_unary(
+                '/kernelfarm.v1.Records/GetExcerpt',
+                request_serializer=kernelfarm_dot_v1_dot_records__pb2.GetExcerptRequest.SerializeToString,
+                response_deserializer=kernelfarm_dot_v1_dot_records__pb2.Excerpt.FromString,
+                _registered_method=True)
         self.GetHistory = channel.unary_unary(
                 '/kernelfarm.v1.Records/GetHistory',
                 request_serializer=kernelfarm_dot_v1_dot_records__pb2.GetHistoryRequest.SerializeToString,
@@ -86,6 +101,30 @@ class RecordsServicer(object):
 
     def ListRuns(self, request, context):
         """Lists runs, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Conclude(self, request, context):
+        """Keeps what a study has found. The conclusion belongs to the study's latest run, so a study that is resumed has none
+        until it ends again.
+        NOT_FOUND: there is no such study.
+        PERMISSION_DENIED: the study is another user's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetConclusion(self, request, context):
+        """Returns the conclusion that was reached after that run. Its headline is empty if there is none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetExcerpt(self, request, context):
+        """Returns the ends of a blob, for a report.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -143,6 +182,21 @@ def add_RecordsServicer_to_server(servicer, server):
                     servicer.ListRuns,
                     request_deserializer=kernelfarm_dot_v1_dot_records__pb2.ListRunsRequest.FromString,
                     response_serializer=kernelfarm_dot_v1_dot_records__pb2.RunSummaries.SerializeToString,
+            ),
+            'Conclude': grpc.unary_unary_rpc_method_handler(
+                    servicer.Conclude,
+                    request_deserializer=kernelfarm_dot_v1_dot_records__pb2.ConcludeRequest.FromString,
+                    response_serializer=kernelfarm_dot_v1_dot_records__pb2.ConcludeResponse.SerializeToString,
+            ),
+            'GetConclusion': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetConclusion,
+                    request_deserializer=kernelfarm_dot_v1_dot_farm__pb2.RunId.FromString,
+                    response_serializer=kernelfarm_dot_v1_dot_records__pb2.Conclusion.SerializeToString,
+            ),
+            'GetExcerpt': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetExcerpt,
+                    request_deserializer=kernelfarm_dot_v1_dot_records__pb2.GetExcerptRequest.FromString,
+                    response_serializer=kernelfarm_dot_v1_dot_records__pb2.Excerpt.SerializeToString,
             ),
             'GetHistory': grpc.unary_unary_rpc_method_handler(
                     servicer.GetHistory,
@@ -225,6 +279,87 @@ class Records(object):
             '/kernelfarm.v1.Records/ListRuns',
             kernelfarm_dot_v1_dot_records__pb2.ListRunsRequest.SerializeToString,
             kernelfarm_dot_v1_dot_records__pb2.RunSummaries.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Conclude(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelfarm.v1.Records/Conclude',
+            kernelfarm_dot_v1_dot_records__pb2.ConcludeRequest.SerializeToString,
+            kernelfarm_dot_v1_dot_records__pb2.ConcludeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetConclusion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelfarm.v1.Records/GetConclusion',
+            kernelfarm_dot_v1_dot_farm__pb2.RunId.SerializeToString,
+            kernelfarm_dot_v1_dot_records__pb2.Conclusion.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetExcerpt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelfarm.v1.Records/GetExcerpt',
+            kernelfarm_dot_v1_dot_records__pb2.GetExcerptRequest.SerializeToString,
+            kernelfarm_dot_v1_dot_records__pb2.Excerpt.FromString,
             options,
             channel_credentials,
             insecure,

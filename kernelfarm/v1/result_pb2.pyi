@@ -168,7 +168,7 @@ class Cause(_message.Message):
     def __init__(self, code: _Optional[_Union[_codes_pb2.Code, str]] = ..., side: _Optional[_Union[ComparedSide, str]] = ..., phase: _Optional[_Union[Phase, str]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("job", "name", "case", "sizes", "defines", "flops", "bytes", "status", "message", "checked", "warnings", "attempts", "device", "build", "timing", "lease", "arrays", "versus", "absent", "cause", "warning_causes", "check", "provenance", "varied", "pool", "host_files", "sketches", "profile", "artifacts", "energy", "command", "solution")
+    __slots__ = ("job", "name", "case", "sizes", "defines", "flops", "bytes", "status", "message", "checked", "warnings", "attempts", "device", "build", "timing", "lease", "arrays", "versus", "absent", "cause", "warning_causes", "check", "provenance", "varied", "pool", "host_files", "sketches", "profile", "artifacts", "energy", "command", "solution", "origins")
     JOB_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     CASE_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +201,7 @@ class Result(_message.Message):
     ENERGY_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     SOLUTION_FIELD_NUMBER: _ClassVar[int]
+    ORIGINS_FIELD_NUMBER: _ClassVar[int]
     job: str
     name: str
     case: str
@@ -233,7 +234,16 @@ class Result(_message.Message):
     energy: Energy
     command: CommandEnd
     solution: _job_pb2.Solution
-    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., versus: _Optional[_Union[Versus, _Mapping]] = ..., absent: _Optional[_Union[_job_pb2.Model, _Mapping]] = ..., cause: _Optional[_Union[Cause, _Mapping]] = ..., warning_causes: _Optional[_Iterable[_Union[Cause, _Mapping]]] = ..., check: _Optional[_Union[Accuracy, _Mapping]] = ..., provenance: _Optional[_Union[_job_pb2.Provenance, _Mapping]] = ..., varied: _Optional[_Iterable[str]] = ..., pool: _Optional[str] = ..., host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., sketches: _Optional[_Iterable[_Union[Sketch, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., energy: _Optional[_Union[Energy, _Mapping]] = ..., command: _Optional[_Union[CommandEnd, _Mapping]] = ..., solution: _Optional[_Union[_job_pb2.Solution, _Mapping]] = ...) -> None: ...
+    origins: _containers.RepeatedCompositeFieldContainer[Origin]
+    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., case: _Optional[str] = ..., sizes: _Optional[_Iterable[_Union[_job_pb2.Size, _Mapping]]] = ..., defines: _Optional[_Iterable[_Union[_job_pb2.Define, _Mapping]]] = ..., flops: _Optional[float] = ..., bytes: _Optional[float] = ..., status: _Optional[_Union[Status, str]] = ..., message: _Optional[str] = ..., checked: bool = ..., warnings: _Optional[_Iterable[str]] = ..., attempts: _Optional[int] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., build: _Optional[_Union[Build, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., lease: _Optional[_Union[Lease, _Mapping]] = ..., arrays: _Optional[str] = ..., versus: _Optional[_Union[Versus, _Mapping]] = ..., absent: _Optional[_Union[_job_pb2.Model, _Mapping]] = ..., cause: _Optional[_Union[Cause, _Mapping]] = ..., warning_causes: _Optional[_Iterable[_Union[Cause, _Mapping]]] = ..., check: _Optional[_Union[Accuracy, _Mapping]] = ..., provenance: _Optional[_Union[_job_pb2.Provenance, _Mapping]] = ..., varied: _Optional[_Iterable[str]] = ..., pool: _Optional[str] = ..., host_files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., sketches: _Optional[_Iterable[_Union[Sketch, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ..., energy: _Optional[_Union[Energy, _Mapping]] = ..., command: _Optional[_Union[CommandEnd, _Mapping]] = ..., solution: _Optional[_Union[_job_pb2.Solution, _Mapping]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ...) -> None: ...
+
+class Origin(_message.Message):
+    __slots__ = ("file", "entry")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    file: str
+    entry: str
+    def __init__(self, file: _Optional[str] = ..., entry: _Optional[str] = ...) -> None: ...
 
 class CommandEnd(_message.Message):
     __slots__ = ("exit_status", "files", "devices")

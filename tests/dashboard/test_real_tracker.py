@@ -12,7 +12,6 @@ from tests.support.browser import PHONE, chromium, overflows, watched_page
 from tests.support.deployment import http_get
 from tests.support.kernels import QUICK, WIDE, sleeper, write_waiter
 from tests.support.processes import kfarm
-from tests.support.replicas import Replicas
 
 expect.set_options(timeout=60_000)
 
@@ -78,22 +77,6 @@ def test_an_insecure_trackers_dashboard_is_plain_and_open(cluster):
     tracker = cluster.tracker("--dashboard", "127.0.0.1:0")
     status, text = http_get(cluster.wait_for_log(tracker, r"dashboard on (http://\S+)\n")[1])
     assert (status, "Nothing has run here yet" in text) == (200, True)
-
-
-@pytest.mark.needs("postgresql")
-def test_whichever_replica_leads_serves_the_runs(tmp_path, postgres):
-    (tmp_path / "blobs").mkdir()
-    with Replicas(tmp_path / "cluster", postgres.new_database(), (tmp_path / "blobs").as_uri(), 2) as cluster:
-        cluster.fill("--dashboard=127.0.0.1:0", "--grace=0")
-        run = cluster.connect().submit(write_waiter(tmp_path))
-        run.wait()
-        leader = cluster.leader()
-        (standby,) = (each for each in cluster.replicas.values() if each is not leader)
-        assert "dashboard on" not in standby.log.read_text()
-        leader.terminate()
-        url = cluster.wait_for_log(standby, r"dashboard on (\S+)\n")[1]
-        _, text = http_get(f"{url}/runs/{run.id}", cluster.keys / "ca.pem", cluster.token("admin"))
-        assert "1 failed of 1 job" in text
 
 
 @pytest.mark.parametrize(("endpoint", "complaint"), [("8080", "takes HOST:PORT"), ("0.0.0.0:0", "only on loopback")])

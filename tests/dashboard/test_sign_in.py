@@ -8,7 +8,8 @@ import pytest
 
 from kernelfarm.model.errors import FarmError, UsageError
 from kernelfarm_tracker.access import certificates
-from kernelfarm_tracker.dashboard.sign_in import COOKIE, SESSION_LIFETIME_S
+from kernelfarm_tracker.dashboard.cookies import LIFETIME_S
+from kernelfarm_tracker.dashboard.sign_in import COOKIE
 from kernelfarm_tracker.dashboard.site import serve_dashboard
 from tests.dashboard.hosted import hosted, in_a_loop
 from tests.reports import made_up
@@ -58,7 +59,7 @@ async def test_a_cookie_ends_with_its_token_or_its_sign_in(tmp_path, monkeypatch
         now = time.time()
         monkeypatch.setattr(time, "time", lambda: now + 1001)
         assert await statuses() == [401, 401, 401, 200]
-        monkeypatch.setattr(time, "time", lambda: now + SESSION_LIFETIME_S + 1)
+        monkeypatch.setattr(time, "time", lambda: now + LIFETIME_S + 1)
         assert await statuses() == [401] * 4
 
 

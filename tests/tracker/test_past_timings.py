@@ -3,7 +3,7 @@ import threading
 from kernelfarm.model.result import Result
 from kernelfarm.transport import wire
 from kernelfarm_tracker import history_reader
-from kernelfarm_tracker.store.store import RunFilter
+from kernelfarm_tracker.run_filter import RunFilter
 from tests.dashboard.hosted import hosted, in_a_loop
 from tests.reports import made_up
 

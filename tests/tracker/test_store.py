@@ -20,13 +20,14 @@ from kernelfarm.model.job import Probe
 from kernelfarm.transport import wire
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.retention import Retention
+from kernelfarm_tracker.run_filter import RunFilter
 from kernelfarm_tracker.scheduler.saved_state import Binding, JobRecord, LeaseRecord, PeakRate
 from kernelfarm_tracker.store import tables
 from kernelfarm_tracker.store.changes import Changes
 from kernelfarm_tracker.store.database import MIGRATIONS, migrate, open_sqlite, setup_transaction
 from kernelfarm_tracker.store.postgres import Postgres
 from kernelfarm_tracker.store.rows import BlobRecord, RunRecord
-from kernelfarm_tracker.store.store import RunFilter, Store
+from kernelfarm_tracker.store.store import Store
 from tests.support.jobs import device, job, product, with_headers
 
 

@@ -16,6 +16,7 @@ from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.build_cache import BuildCache
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.mailbox import Mailbox
+from kernelfarm_tracker.run_filter import HISTORY_KINDS
 from kernelfarm_tracker.scheduler import events
 from kernelfarm_tracker.scheduler.core import Scheduler
 from kernelfarm_tracker.scheduler.instructions import (
@@ -174,6 +175,8 @@ class Engine:
             match instruction:
                 case SaveJob(record, is_new):
                     self.journal.changes.put_job(record, is_new)
+                    if record.result and record.result.timing and self._is_in_history(record.run):
+                        self.journal.changes.timed[record.job.name] = record.run
                     if self._observer and not is_new:
                         submitted = self._live_runs[record.run].submitted
                         self.journal.then(functools.partial(self._note, record, submitted))
@@ -194,6 +197,9 @@ class Engine:
                     # Send only on the stream that is open now. A later stream starts with the worker's whole state.
                     if stream := self._streams.get(instruction.worker):
                         self.journal.then(functools.partial(stream.put, instruction, self._is_urgent(instruction)))
+
+    def _is_in_history(self, run: str) -> bool:
+        return self._live_runs[run].context.kind in HISTORY_KINDS
 
     def _note(self, record: JobRecord, submitted: float) -> None:
         """Tell the observer a moment later, in a batch, so that no job waits for the log or the metrics."""

@@ -8,10 +8,8 @@ from kernelfarm.model.records import PastTiming
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.past_timings import timings_in
 from kernelfarm_tracker.result_batches import result_batches
-from kernelfarm_tracker.store.store import RunFilter
+from kernelfarm_tracker.run_filter import RunFilter
 
-# The kinds of run that count as history. Comparisons and searches time experiments, which would look like steps.
-KINDS = ("run", "baseline", "regress")
 DEFAULT_RUNS = 200
 MOST_TIMINGS = 50_000
 

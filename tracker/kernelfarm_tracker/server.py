@@ -155,7 +155,7 @@ class _Tracker:
         farm = FarmService(engine, admission, wait_for_workers=settings.expected_workers is not None)
         farm_pb2_grpc.add_FarmServicer_to_server(farm, server)
         link = DashboardLink(settings.dashboard_url, options.advertised)
-        records_pb2_grpc.add_RecordsServicer_to_server(RecordsService(journal, baselines, link), server)
+        records_pb2_grpc.add_RecordsServicer_to_server(RecordsService(journal, engine.blobs, baselines, link), server)
         worker_pb2_grpc.add_WorkersServicer_to_server(WorkerService(engine), server)
         blobs_pb2_grpc.add_BlobsServicer_to_server(BlobService(engine.blobs, engine.apply), server)
         access_pb2_grpc.add_AccessServicer_to_server(

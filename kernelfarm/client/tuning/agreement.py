@@ -1,7 +1,7 @@
 """With no expect, a search's configurations are checked against one another, by the sketches of their outputs."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from kernelfarm.client.tuning.result import Tuning
 from kernelfarm.model.causes import Cause, Code, Phase
@@ -12,19 +12,36 @@ from kernelfarm.model.result import Result, Sketch, Status
 Member = tuple[int, Sketch]
 
 
+class Vote(NamedTuple):
+    output: str
+    # How many results have the commonest answer.
+    most: int
+    # The positions of the results with rarer answers, and of those whose answers tie for the commonest.
+    outvoted: list[int]
+    tied: list[int]
+
+
 def strike_out_dissenters(tuning: Tuning) -> None:
     """First go those that leave poison where another writes, and then those that differ from most."""
     for output in _by_output(tuning.trials).values():
         for at, writer, sketch in list(_idlers(output)):
             other = describe_point(tuning.configuration(tuning.trials[writer]))
             _strike(tuning, at, f"it leaves elements of '{sketch.output}' untouched that {other} writes.")
-    for name, output in _by_output(tuning.trials).items():
-        for members in _by_question(output):
-            first, *others = sorted(_camps(members), key=len, reverse=True)
-            if others and len(others[0]) == len(first):
-                tuning.doubt = f"its configurations give different values of '{name}', and no answer has a majority."
-            for at, _ in (member for camp in others if len(camp) < len(first) for member in camp):
-                _strike(tuning, at, f"its '{name}' differs from what {len(first)} other configurations agree on.")
+    for vote in list(split_votes(tuning.trials)):
+        if vote.tied:
+            tuning.doubt = f"its configurations give different values of '{vote.output}', and no answer has a majority."
+        for at in vote.outvoted:
+            _strike(tuning, at, f"its '{vote.output}' differs from what {vote.most} other configurations agree on.")
+
+
+def split_votes(results: Sequence[Result]) -> Iterator[Vote]:
+    """Yield each output on which results that had the same inputs disagree."""
+    for name, output in _by_output(results).items():
+        for camps in (each for each in map(_camps, _by_question(output)) if len(each) > 1):
+            most = max(map(len, camps))
+            largest = [camp for camp in camps if len(camp) == most]
+            outvoted = [at for camp in camps if len(camp) < most for at, _ in camp]
+            yield Vote(name, most, outvoted, [at for camp in largest for at, _ in camp] if len(largest) > 1 else [])
 
 
 def doubt_lone_winner(tuning: Tuning) -> None:
@@ -85,7 +102,6 @@ def _agree(first: Sketch, second: Sketch) -> bool:
 
 
 def _strike(tuning: Tuning, at: int, why: str) -> None:
-    if (trial := tuning.trials[at]).ok:
-        message, cause = f"{why} Give it an expect if it is right.", Cause(Code.OUTPUTS_DIFFER, None, Phase.CHECKING)
-        failed = dataclasses.replace(trial, status=Status.WRONG_ANSWER, message=message, cause=cause, timing=None)
-        tuning.trials[at] = failed
+    if tuning.trials[at].ok:
+        cause = Cause(Code.OUTPUTS_DIFFER, None, Phase.CHECKING)
+        tuning.strike(at, Status.WRONG_ANSWER, f"{why} Give it an expect if it is right.", cause)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from kernelfarm.client.pairing import ComparisonRules, paired_job
 from kernelfarm.client.run import Run
-from kernelfarm.client.tuning.result import by_cost, cost_of, lack_of_energy
+from kernelfarm.client.tuning.result import by_cost, lack_of_energy
 from kernelfarm.client.tuning.search import UNINFORMATIVE, Search
 from kernelfarm.manifest.sweep import Point
 from kernelfarm.model.causes import Code, ComparedSide
@@ -13,6 +13,7 @@ from kernelfarm.model.comparison import comparisons_in
 from kernelfarm.model.job import Job
 from kernelfarm.model.result import Result
 from kernelfarm.model.sequential_test import Verdict
+from kernelfarm.model.studies import cost_of
 
 RunJobs = Callable[[Sequence[Job]], Run]
 # A kernel with a race can pass once and fail here. If this many winners fail in a row, the cause lies elsewhere.
@@ -99,8 +100,7 @@ def _time_again(trials: Sequence[tuple[Search, Result, str | None]], run: RunJob
 
 def _strike(search: Search, trial: Result, result: Result) -> None:
     message = f"it passed once, and then failed its confirmation. {result.message}"
-    failed = dataclasses.replace(trial, status=result.status, message=message, cause=result.cause, timing=None)
-    search.tuning.trials[search.tuning.trials.index(trial)] = failed
+    search.tuning.strike(search.tuning.trials.index(trial), result.status, message, result.cause)
 
 
 class _Final:

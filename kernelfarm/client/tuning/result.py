@@ -1,7 +1,6 @@
 """What a search found."""
 
 import dataclasses
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,17 +8,13 @@ from typing import Any
 from kernelfarm.client.result_lists import Results
 from kernelfarm.client.tuning import t4
 from kernelfarm.model.autotuners import Autotuner
-from kernelfarm.model.causes import Code
+from kernelfarm.model.causes import Cause, Code
 from kernelfarm.model.comparison import Comparison
 from kernelfarm.model.device import Device
 from kernelfarm.model.job import DefineValue, describe_point
-from kernelfarm.model.result import Result
+from kernelfarm.model.result import Result, Status
 from kernelfarm.model.sequential_test import DEFAULT_MARGIN, Verdict
-
-
-def cost_of(trial: Result) -> float:
-    """Every trial of a search for the least energy has its energy, and no trial of another search has."""
-    return trial.energy.joules if trial.energy else trial.timing.median_s if trial.timing else math.inf
+from kernelfarm.model.studies import cost_of
 
 
 def by_cost(trials: Iterable[Result]) -> list[Result]:
@@ -59,6 +54,9 @@ class Tuning:
     autotuners: list[Autotuner] = field(default_factory=list, repr=False)
     # What --write and --export wrote, for all the searches together.
     files: list[str] = field(default_factory=list, repr=False)
+    # The id under which `kfarm report` and the dashboard show all the searches of one command.
+    study: str = ""
+    _struck: set[str] = field(default_factory=set, init=False, repr=False)
 
     @property
     def title(self) -> str:
@@ -83,6 +81,15 @@ class Tuning:
         chosen = ((each, str(defines.get(each.define))) for each in self.autotuners)
         return {each.kernel: each.configs[text] for each, text in chosen if text in each.configs}
 
+    def strike(self, at: int, status: Status, message: str, cause: Cause | None) -> None:
+        """Fail a trial that the farm had passed."""
+        self.trials[at] = dataclasses.replace(self.trials[at], status=status, message=message, cause=cause, timing=None)
+        self._struck.add(self.trials[at].job)
+
+    def is_clients_verdict(self, trial: Result) -> bool:
+        """Whether the tracker lacks that trial's outcome, since it was struck out or was never a job."""
+        return not trial.job or trial.job in self._struck
+
     def configuration(self, trial: Result) -> dict[str, DefineValue]:
         return {name: value for name, value in trial.defines.items() if name in self.searched}
 
@@ -103,6 +110,7 @@ class Tuning:
             "confirmed",
             "winning_configs",
             "files",
+            "study",
         )
         return {
             **{name: getattr(self, name) for name in plain},

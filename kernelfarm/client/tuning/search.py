@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 from kernelfarm.client.run import Run
 from kernelfarm.client.tuning.agreement import wrote_nothing
-from kernelfarm.client.tuning.result import Tuning, cost_of, lack_of_energy
+from kernelfarm.client.tuning.result import Tuning, lack_of_energy
 from kernelfarm.client.tuning.strategies import MOST_REJECTED, Strategy
 from kernelfarm.manifest.sweep import Point
 from kernelfarm.model.errors import KernelfarmError, UsageError
 from kernelfarm.model.job import Job, Placement
 from kernelfarm.model.result import Result, Status
+from kernelfarm.model.studies import cost_of
 
 _RUNS_AT_ONCE = 2
 # Statuses that are the farm's doing, and say nothing about a configuration.

@@ -15,7 +15,7 @@ from kernelfarm.client.options import Overrides
 from kernelfarm.client.pairing import ComparisonRules
 from kernelfarm.client.run import Run
 from kernelfarm.client.selection import Selection
-from kernelfarm.client.submission import Submitter, context_of, finish_or_cancel
+from kernelfarm.client.submission import Submitter, finish_or_cancel
 from kernelfarm.client.tuning import listing, search_runs
 from kernelfarm.client.tuning.agreement import doubt_lone_winner, strike_out_dissenters
 from kernelfarm.client.tuning.confirmation import confirm, confirm_energy
@@ -116,10 +116,10 @@ class Tuner:
         has_autotuner = listing.may_have_autotuner(samples[id(spaces[0])])
         if not (has_autotuner or any(each.searched for each in spaces)):
             raise nothing_to_search(self._definition)
-        locating = functools.partial(self._locate, context=context_of("build", revision, labels))
-        located = locating(list(samples.values()) if has_autotuner else [samples[id(spaces[0])]], has_autotuner)
         identity = __version__, list(samples.values()), [each.blocks for each in spaces], self._definition.where
         runs = search_runs.SearchRuns(self._connection, identity, self._limits.resume, revision, labels)
+        probed = list(samples.values()) if has_autotuner else [samples[id(spaces[0])]]
+        located = self._locate(probed, has_autotuner, runs.context(search_runs.LOCATING))
 
         present, tunings, searches = devices(), [], []
         for at, own in enumerate(spaces):
@@ -142,6 +142,7 @@ class Tuner:
         choose(searches, rules, lambda jobs: finish_or_cancel(self._submit(runs.context(search_runs.CONFIRMING), jobs)))
         for tuning in tunings:
             doubt_lone_winner(tuning)
+        runs.conclude(tunings)
         return tunings
 
     def require_writable(self) -> None:
@@ -172,7 +173,7 @@ class Tuner:
             raise errors[0]
         return None
 
-    def _locate(self, samples: Sequence[Job], lists: bool, *, context: Context) -> list[list[tuple[str, Result]]]:
+    def _locate(self, samples: Sequence[Job], lists: bool, context: Context) -> list[list[tuple[str, Result]]]:
         """For each job, find the models that the selectors match, by building it or by listing its autotuners."""
         overrides = self._overrides if lists else dataclasses.replace(self._overrides, build_only=True)
         placed = [(at, job) for at, sample in enumerate(samples) for job in overrides.apply([sample])]

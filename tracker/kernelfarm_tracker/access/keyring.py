@@ -43,10 +43,10 @@ def new_token(role: TokenRole, name: str = "", lifetime_s: float | None = None) 
 def id_of(secret: str) -> str:
     """Return the id inside a secret, or derive one if the secret came from elsewhere."""
     found = re.fullmatch(f"{_PREFIX}([0-9a-f]{{8}})_\\w+", secret)
-    return found[1] if found else _digest(secret)[:8]
+    return found[1] if found else digest_of(secret)[:8]
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -70,19 +70,22 @@ class Keyring:
         if not secret:
             problem = "it needs a token. Run the `kfarm login` line from `kfarm token create`, or set KFARM_TOKEN."
             raise RefusalError(StatusCode.UNAUTHENTICATED, problem)
-        if (token := self._by_digest.get(digest := _digest(secret)) or self._lent.get(digest)) is None:
+        return self.with_digest(digest_of(secret))
+
+    def with_digest(self, digest: str) -> Token:
+        if (token := self._by_digest.get(digest) or self._lent.get(digest)) is None:
             raise RefusalError(StatusCode.UNAUTHENTICATED, "that token is not one of this tracker's. Copy it again.")
         if not token.is_live(time.time()):
             raise token_ended_error(token)
         return token
 
     async def add(self, token: Token, secret: str) -> None:
-        self._by_digest[_digest(secret)] = self._journal.changes.tokens[_digest(secret)] = token
+        self._by_digest[digest_of(secret)] = self._journal.changes.tokens[digest_of(secret)] = token
         await self._journal.durable()
 
     def accept(self, token: Token, secret: str) -> None:
         """Accept a token from --keys. It is stored only once revoked, so deleting its file also ends it."""
-        stored = self._by_digest.get(digest := _digest(secret))
+        stored = self._by_digest.get(digest := digest_of(secret))
         if stored and not stored.revoked:  # the token was made before the farm had --keys
             self._journal.changes.tokens[digest] = None
         if not (stored and stored.revoked):
@@ -92,7 +95,7 @@ class Keyring:
         """Return the secret of a token that is never listed, and lasts as long as this process."""
         token, secret = new_token(role, f"own-{role}")
         # The id is the same at each start, so that the worker is recognised as the one from before the restart.
-        self._lent[_digest(secret)] = dataclasses.replace(token, id=token.name)
+        self._lent[digest_of(secret)] = dataclasses.replace(token, id=token.name)
         return secret
 
     async def revoke(self, token_id: str) -> Token:

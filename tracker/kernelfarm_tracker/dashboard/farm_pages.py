@@ -10,12 +10,13 @@ from aiohttp import web
 
 from kernelfarm.model.device import Device, DeviceState
 from kernelfarm.model.overview import Pending, Stage, WorkerStatus
+from kernelfarm_tracker.dashboard.health import Health, health_of
 from kernelfarm_tracker.dashboard.layout import respond, slice_of
 from kernelfarm_tracker.dashboard.run_lists import RunLists
 from kernelfarm_tracker.dashboard.snapshot_cache import SnapshotCache
 from kernelfarm_tracker.engine import Engine
+from kernelfarm_tracker.run_filter import RunFilter
 from kernelfarm_tracker.scheduler import views
-from kernelfarm_tracker.store.store import RunFilter
 
 _MOST_PENDING, _FURTHEST_PLACE, _MOST_LISTED = 100, 500, 12
 _LATEST_RUNS = 6
@@ -42,6 +43,10 @@ class Fleet:
     models: list[ModelSummary]
     states: dict[str, int]
     drained: frozenset[str]
+    health: Health
+    # By a device's id: the job that holds its hardware, and the other devices that have that hardware too.
+    uses: dict[str, views.DeviceUse]
+    sharing: dict[str, list[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,9 +78,10 @@ class FarmPages:
     async def _devices(self, request: web.Request) -> web.Response:
         fleet, state = await self._fleet.get(), request.query.get("state")
         devices = [each for each in fleet.devices if each.state == state] if state else fleet.devices
-        if words := request.query.get("q", "").lower().split():
+        if words := request.query.get("q", "").casefold().split():
             devices = [each for each in devices if _mentions(each, words)]
-        return respond(request, "devices.html", {"page": slice_of(devices, request.query), "states": list(DeviceState)})
+        values = {"page": slice_of(devices, request.query), "states": list(DeviceState), "fleet": fleet}
+        return respond(request, "devices.html", values)
 
     async def _workers(self, request: web.Request) -> web.Response:
         fleet = await self._fleet.get()
@@ -92,7 +98,10 @@ class FarmPages:
         for device in devices:
             by_model.setdefault((device.backend, device.name), []).append(device)
         models = [ModelSummary(*model, _states_of(own)) for model, own in sorted(by_model.items())]
-        return Fleet(devices, workers, models, _states_of(devices), frozenset(scheduler.registry.drained))
+        drained, hardware = scheduler.registry.drained, (views.device_uses(scheduler), views.shared_hardware(scheduler))
+        return Fleet(
+            devices, workers, models, _states_of(devices), drained, health_of(devices, workers, drained), *hardware
+        )
 
     async def _snapshot_queue(self) -> Queue:
         scheduler = self._engine.scheduler
@@ -119,5 +128,5 @@ def _states_of(devices: Iterable[Device]) -> dict[str, int]:
 
 def _mentions(device: Device, words: Iterable[str]) -> bool:
     labels = (f"{name}={value}" for name, value in device.labels.items())
-    described = " ".join((device.id, device.name, device.driver, *labels)).lower()
+    described = " ".join((device.id, device.name, device.driver, *labels)).casefold()
     return all(word in described for word in words)

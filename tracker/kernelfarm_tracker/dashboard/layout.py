@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from kernelfarm.model.errors import UsageError
+from kernelfarm.model.studies import STUDY_NOUNS
 from kernelfarm.reports.formats import FORMATS
 from kernelfarm.reports.pages import Pages
 
@@ -29,7 +30,7 @@ class Slice(NamedTuple):
 @functools.cache
 def dashboard_pages() -> Pages:
     pages = Pages(__package__ or "", styles=("dashboard.css",), script="live.js")
-    pages.environment.globals.update(url=url, run_url=run_url, formats=list(FORMATS.values()))
+    pages.environment.globals.update(url=url, run_url=run_url, formats=list(FORMATS.values()), study_nouns=STUDY_NOUNS)
     return pages
 
 

@@ -5,13 +5,15 @@ import contextlib
 import pickle
 import struct
 import sys
-from collections.abc import AsyncIterator
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from grpc import StatusCode
 
 from kernelfarm.model.errors import UsageError
 from kernelfarm_tracker.refusal import RefusalError
+
+if TYPE_CHECKING:  # the worker imports this module, and needs nothing of the store
+    from kernelfarm_tracker.dashboard.stored_records import StoredRecords
 
 LENGTH = struct.Struct("<Q")
 MOST_WAITING = 16
@@ -21,53 +23,72 @@ IDLE_S = 120.0
 _WORKER = "kernelfarm_tracker.dashboard.render_worker"
 
 
-class Renderer:
-    """Lends the RenderWorker to one request at a time, which calls its methods by name."""
+class Subject(NamedTuple):
+    """What a report is of."""
 
-    def __init__(self) -> None:
+    id: str
+    is_study: bool
+
+
+class Question(NamedTuple):
+    """The worker's call of a method of StoredRecords."""
+
+    name: str
+    arguments: tuple[object, ...]
+
+
+class Renderer:
+    """Calls the RenderWorker's methods by name, for one request at a time."""
+
+    def __init__(self, records: "StoredRecords") -> None:
+        self._records = records
         self._process: asyncio.subprocess.Process | None = None
         self._lock, self._waiting = asyncio.Lock(), 0
         self._idle_timer: asyncio.Task[None] | None = None
 
-    @contextlib.asynccontextmanager
-    async def borrowed(self) -> AsyncIterator[None]:
+    async def render(self, method: str, *arguments: object) -> bytes:
         if self._waiting >= MOST_WAITING:
             raise RefusalError(StatusCode.UNAVAILABLE, "too many reports are being made. `kfarm report` makes its own.")
         self._waiting += 1
         try:
-            async with self._lock:
-                try:
-                    async with asyncio.timeout(REQUEST_TIMEOUT_S):
-                        await self.ask("clear")
-                        yield
-                except TimeoutError:
-                    raise RefusalError(StatusCode.UNAVAILABLE, "that took too long. Use `kfarm report`.") from None
-                finally:
-                    self._restart_idle_timer()
+            async with self._lock, asyncio.timeout(REQUEST_TIMEOUT_S):
+                answer = await self._converse(method, arguments)
+        except TimeoutError:
+            raise RefusalError(StatusCode.UNAVAILABLE, "that took too long. Use `kfarm report`.") from None
+        except (ConnectionError, asyncio.IncompleteReadError):
+            raise RefusalError(StatusCode.UNAVAILABLE, "the process that makes reports ended.") from None
         finally:
             self._waiting -= 1
-
-    async def ask(self, method: str, *arguments: object) -> Any:
-        if not self._process or self._process.returncode is not None:
-            command, pipe = (sys.executable, "-P", "-m", _WORKER), asyncio.subprocess.PIPE
-            self._process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, process_group=0)
-        calls, answers = self._process.stdin, self._process.stdout
-        assert calls
-        assert answers
-        try:
-            calls.write(pickle.dumps((method, arguments)))
-            await calls.drain()
-            (length,) = LENGTH.unpack(await answers.readexactly(LENGTH.size))
-            answer = pickle.loads(await answers.readexactly(length))
-        except (ConnectionError, asyncio.IncompleteReadError):
-            await self._stop()
-            raise RefusalError(StatusCode.UNAVAILABLE, "the process that makes reports ended.") from None
-        except asyncio.CancelledError:  # kill the process, or its answer would go to the next request
-            await self._stop()
-            raise
+            self._restart_idle_timer()
         if isinstance(answer, UsageError):
             raise answer
         return answer
+
+    async def _converse(self, method: str, arguments: tuple[object, ...]) -> bytes | UsageError:
+        if not self._process or self._process.returncode is not None:
+            command, pipe = (sys.executable, "-P", "-m", _WORKER), asyncio.subprocess.PIPE
+            self._process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, process_group=0)
+        outgoing, incoming = self._process.stdin, self._process.stdout
+        assert outgoing
+        assert incoming
+
+        async def send(message: object) -> None:
+            outgoing.write(pickle.dumps(message))
+            await outgoing.drain()
+
+        try:
+            await send((method, arguments))
+            while True:
+                (length,) = LENGTH.unpack(await incoming.readexactly(LENGTH.size))
+                message: bytes | UsageError | Question = pickle.loads(await incoming.readexactly(length))
+                if not isinstance(message, Question):
+                    return message
+                async for part in getattr(self._records, message.name)(*message.arguments):
+                    await send(part)
+                await send(None)
+        except BaseException:  # kill the process, or the rest of this exchange would go to the next request
+            await self._stop()
+            raise
 
     async def close(self) -> None:
         if self._idle_timer:

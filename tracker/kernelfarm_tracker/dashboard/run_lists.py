@@ -1,5 +1,6 @@
 """The lists of stored runs."""
 
+import dataclasses
 from collections import Counter
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from kernelfarm.model.overview import RunSummary
 from kernelfarm.v1 import result_pb2
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.result_batches import result_batches
-from kernelfarm_tracker.store.store import RunFilter
+from kernelfarm_tracker.run_filter import RunFilter
 
 # A list shows no verdicts for a run of more jobs than this, since counting them would be slow.
 _MOST_TALLIED = 2000
@@ -18,6 +19,8 @@ _VERDICTS = ("slower", "inconclusive", "faster", "same")
 class Listed(NamedTuple):
     summary: RunSummary
     verdicts: dict[str, int]
+    # For a study, which its latest run stands for: what it has concluded.
+    headline: str
 
 
 class RunLists:
@@ -28,11 +31,13 @@ class RunLists:
         self._verdicts: dict[tuple[str, float], dict[str, int]] = {}
 
     async def latest(self, limit: int, wanted: RunFilter) -> list[Listed]:
+        wanted = dataclasses.replace(wanted, folds_studies=True)
         summaries = await self._journal.read(lambda store: store.latest_runs(limit, wanted))
-        return [Listed(summary, await self._verdicts_of(summary)) for summary in summaries]
+        headlines = await self._journal.read(lambda store: store.headlines([each.run for each in summaries]))
+        return [Listed(each, await self._verdicts_of(each), headlines.get(each.run, "")) for each in summaries]
 
     async def _verdicts_of(self, run: RunSummary) -> dict[str, int]:
-        if run.context.a is None or run.finished < run.total or run.total > _MOST_TALLIED:
+        if run.context.a is None or run.context.study or run.finished < run.total or run.total > _MOST_TALLIED:
             return {}
         if (known := self._verdicts.get(key := (run.run, run.submitted))) is None:
             counts = Counter[int]()

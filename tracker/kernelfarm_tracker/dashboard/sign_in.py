@@ -1,9 +1,6 @@
-"""Signs browsers in. A session's cookie stands for a token, and is valid only for the dashboard's pages."""
+"""Signs browsers in. A cookie stands for a token, and is valid only for the dashboard's pages."""
 
 import re
-import secrets
-import time
-from typing import NamedTuple
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
@@ -11,21 +8,16 @@ from aiohttp.typedefs import Handler
 from kernelfarm.model.access import Token, TokenRole
 from kernelfarm.model.errors import UsageError
 from kernelfarm.transport.address import is_loopback, split_host_and_port
-from kernelfarm_tracker.access.keyring import Keyring
+from kernelfarm_tracker.access.keyring import Keyring, digest_of
+from kernelfarm_tracker.dashboard.cookies import LIFETIME_S, Cookies
 from kernelfarm_tracker.dashboard.layout import VIEWER, respond
 from kernelfarm_tracker.refusal import RefusalError
 
 COOKIE = "kfarm_dashboard"
 SIGN_IN, SIGN_OUT = "/sign-in", "/sign-out"
-SESSION_LIFETIME_S = 7 * 24 * 3600
-MOST_SESSIONS_FOR_A_TOKEN = 64
+_TOKEN_IN_A_LOGIN_LINE = re.compile(r"""--token[= ]\s*['"]?([^\s'"]+)""")
 # A browser reads //host and /\host as another site.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
-
-
-class _Session(NamedTuple):
-    secret: str
-    expires: float
 
 
 class _NotSignedInError(Exception):
@@ -35,9 +27,8 @@ class _NotSignedInError(Exception):
 
 
 class SignIn:
-    def __init__(self, keyring: Keyring) -> None:
-        self._keyring = keyring
-        self._sessions: dict[str, _Session] = {}
+    def __init__(self, keyring: Keyring, cookies: Cookies) -> None:
+        self._keyring, self._cookies = keyring, cookies
         self.routes = [web.get(SIGN_IN, _home), web.post(SIGN_IN, self._sign_in), web.post(SIGN_OUT, self._sign_out)]
 
     @web.middleware
@@ -47,26 +38,26 @@ class SignIn:
                 raise web.HTTPForbidden(text="That form came from another site.")
             return await handler(request)
         try:
-            secret = self._secret_of(request)
-            VIEWER.set(self._reader(secret).name)
+            digest = self._token_of(request)
+            VIEWER.set(self._reader(digest).name)
             response = await handler(request)
-            self._reader(secret)  # the token may have ended during a long report
+            self._reader(digest)  # the token may have ended during a long report
         except _NotSignedInError as refusal:
             return _form(request, refusal, request.raw_path)
         return response
 
-    def _secret_of(self, request: web.Request) -> str:
+    def _token_of(self, request: web.Request) -> str:
+        """Return the digest of its secret."""
         scheme, _, secret = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
         if scheme.lower() == "bearer":
-            return secret.strip()
-        held = self._sessions.get(request.cookies.get(COOKIE, ""))
-        if not held or held.expires < time.time():
+            return digest_of(secret.strip())
+        if not (digest := self._cookies.token_of(request.cookies.get(COOKIE, ""))):
             raise _NotSignedInError(401)
-        return held.secret
+        return digest
 
-    def _reader(self, secret: str) -> Token:
+    def _reader(self, digest: str) -> Token:
         try:
-            token = self._keyring.identify(secret)
+            token = self._keyring.with_digest(digest)
         except RefusalError as refusal:
             raise _NotSignedInError(401, str(refusal)) from None
         if token.role not in (TokenRole.USER, TokenRole.ADMIN):
@@ -78,31 +69,23 @@ class SignIn:
             form = await request.post()
         except (ValueError, LookupError):
             raise UsageError("that is not the sign-in form.") from None
-        secret, wanted = str(form.get("token", "")).strip(), str(form.get("next", ""))
+        pasted, wanted = str(form.get("token", "")).strip(), str(form.get("next", ""))
+        digest = digest_of(found[1] if (found := _TOKEN_IN_A_LOGIN_LINE.search(pasted)) else pasted)
         try:
-            self._reader(secret)
+            self._reader(digest)
         except _NotSignedInError as refusal:
             return _form(request, refusal, wanted)
         response = _redirect(wanted if _OWN_PATH.fullmatch(wanted) else "/")
         # Lax, so that a link from a pull request opens. No GET changes anything.
-        key, secure = self._issue(secret), _came_by_tls(request)
-        response.set_cookie(COOKIE, key, max_age=SESSION_LIFETIME_S, httponly=True, samesite="Lax", secure=secure)
+        key, secure = await self._cookies.issue(digest), _came_by_tls(request)
+        response.set_cookie(COOKIE, key, max_age=LIFETIME_S, httponly=True, samesite="Lax", secure=secure)
         return response
 
     async def _sign_out(self, request: web.Request) -> web.Response:
-        self._sessions.pop(request.cookies.get(COOKIE, ""), None)
+        await self._cookies.end(request.cookies.get(COOKIE, ""))
         response = _redirect("/")
         response.del_cookie(COOKIE)
         return response
-
-    def _issue(self, secret: str) -> str:
-        now, key = time.time(), secrets.token_urlsafe(32)
-        self._sessions = {each: held for each, held in self._sessions.items() if held.expires > now}
-        own = [each for each, held in self._sessions.items() if held.secret == secret]
-        if len(own) >= MOST_SESSIONS_FOR_A_TOKEN:
-            del self._sessions[own[0]]
-        self._sessions[key] = _Session(secret, now + SESSION_LIFETIME_S)
-        return key
 
 
 @web.middleware

@@ -13,6 +13,7 @@ from kernelfarm.transport.http_server import listening
 from kernelfarm_tracker.access.certificates import Identity
 from kernelfarm_tracker.access.keyring import Keyring
 from kernelfarm_tracker.baselines import Baselines
+from kernelfarm_tracker.dashboard.cookies import Cookies
 from kernelfarm_tracker.dashboard.endpoint import read_endpoint
 from kernelfarm_tracker.dashboard.farm_pages import FarmPages
 from kernelfarm_tracker.dashboard.layout import dashboard_pages, respond
@@ -20,6 +21,7 @@ from kernelfarm_tracker.dashboard.record_pages import RecordPages
 from kernelfarm_tracker.dashboard.renderer import Renderer
 from kernelfarm_tracker.dashboard.run_lists import RunLists
 from kernelfarm_tracker.dashboard.sign_in import SignIn, loopback_only
+from kernelfarm_tracker.dashboard.stored_records import StoredRecords
 from kernelfarm_tracker.dashboard.tls import renewing_context
 from kernelfarm_tracker.dashboard_link import DashboardLink
 from kernelfarm_tracker.engine import Engine
@@ -27,8 +29,8 @@ from kernelfarm_tracker.refusal import RefusalError
 
 log = logging.getLogger(__name__)
 
-# The only body is the sign-in form.
-_LARGEST_BODY = 8192
+# The only body is the sign-in form, which may have a login line with several CAs.
+_LARGEST_BODY = 64 << 10
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -50,13 +52,14 @@ async def serve_dashboard(
     link = link or DashboardLink()
     host, port = read_endpoint(endpoint, tokens=keyring is not None)
     await asyncio.to_thread(dashboard_pages().compile_all)
-    sign_in, renderer, lists = keyring and SignIn(keyring), Renderer(), RunLists(engine.journal)
+    sign_in = keyring and SignIn(keyring, await Cookies.load(engine.journal))
+    renderer, lists = Renderer(StoredRecords(engine, link)), RunLists(engine.journal)
     middlewares = [_explain_errors, sign_in.admit if sign_in else loopback_only]
     app = web.Application(middlewares=middlewares, client_max_size=_LARGEST_BODY)
     app.on_response_prepare.append(_add_headers)
     app.add_routes(sign_in.routes if sign_in else ())
     app.add_routes(FarmPages(engine, lists).routes)
-    app.add_routes(RecordPages(engine, baselines, lists, renderer, link).routes)
+    app.add_routes(RecordPages(engine, baselines, lists, renderer).routes)
     try:
         async with listening(app, "--dashboard", host, port, tls=identity and renewing_context(identity)) as url:
             link.note_listening(url)

@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 from typing import Protocol
 
-# The object that holds the id of the farm that owns this store.
+# The object that holds the ids of the farm and the database that own this store, on a line each.
 MARKER = "farm-id"
 OBJECT_NAME = re.compile(r"[0-9a-f]{64}\.[0-9a-f]{16}")
 

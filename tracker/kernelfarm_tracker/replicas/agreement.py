@@ -1,7 +1,9 @@
 """What every tracker of one database must have in common: the blob store, and the CA."""
 
 import contextlib
+import hashlib
 import json
+import os
 import secrets
 from collections.abc import Mapping
 
@@ -10,7 +12,7 @@ import sqlalchemy as sa
 from kernelfarm.model.errors import FarmError
 from kernelfarm_tracker.access.tls import Trust
 from kernelfarm_tracker.objects.interface import MARKER, ObjectStore, ObjectStoreUnavailableError
-from kernelfarm_tracker.store.database import setup_transaction
+from kernelfarm_tracker.store.database import identity_of, setup_transaction
 from kernelfarm_tracker.store.tables import facts, runs
 
 _FARM, _BLOBS, _TRUST, _OPTIONS = "farm", "blobs", "trust", "options"
@@ -23,7 +25,7 @@ def blobs_url(connection: sa.Connection) -> str | None:
 
 
 def agree_on_blobs(connection: sa.Connection, objects: ObjectStore | None) -> None:
-    """The first tracker marks the store with the farm's id. None stands for the folder in --data."""
+    """Mark the store with the ids of the farm and its database, or check those. None is the folder in --data."""
     with setup_transaction(connection):
         known = blobs_url(connection)
         if objects is None:
@@ -36,8 +38,8 @@ def agree_on_blobs(connection: sa.Connection, objects: ObjectStore | None) -> No
             _write(connection, _FARM, secrets.token_hex(16))
     with setup_transaction(connection):
         try:
-            if not require_own_blobs(connection, objects):
-                objects.put(MARKER, f"{_read(connection, _FARM)}\n".encode())
+            require_own_blobs(connection, objects)
+            _claim(connection, objects)
         except OSError as error:
             raise ObjectStoreUnavailableError(f"{objects} can't be used: {error.strerror}", refused=True) from None
         _write(connection, _BLOBS, str(objects))
@@ -45,9 +47,7 @@ def agree_on_blobs(connection: sa.Connection, objects: ObjectStore | None) -> No
 
 def require_own_blobs(connection: sa.Connection, objects: ObjectStore) -> bool:
     """Return whether the store is this farm's. False means that both are new, and any other mismatch raises."""
-    farm, known, marker = _read(connection, _FARM), blobs_url(connection), None
-    with contextlib.suppress(FileNotFoundError), contextlib.closing(objects.open(MARKER)) as file:
-        marker = file.read(100).decode(errors="replace").strip()
+    farm, known, (marker, _) = _read(connection, _FARM), blobs_url(connection), _read_marker(objects)
     if marker and marker == farm:
         return True
     if known:
@@ -61,6 +61,28 @@ def require_own_blobs(connection: sa.Connection, objects: ObjectStore) -> bool:
             "any blobs are another farm's. Use another prefix or folder."
         )
     return False
+
+
+def _claim(connection: sa.Connection, objects: ObjectStore) -> None:
+    """A copy of the database has the farm's id too, and would delete every blob that was stored after it was made."""
+    farm, (_, claimed) = _read(connection, _FARM), _read_marker(objects)
+    own = hashlib.sha256(os.fsencode(identity_of(connection))).hexdigest()[:32]
+    if not claimed:
+        objects.put(MARKER, f"{farm}\n{own}\n".encode())
+    elif claimed != own:
+        raise FarmError(
+            f"this database is a copy of the one that uses {objects}, and would delete that one's newer blobs. "
+            f"{_MOVE} If it has replaced that one for good, as after pg_upgrade, replace the file {MARKER} there "
+            f"with one that holds only {farm}."
+        )
+
+
+def _read_marker(objects: ObjectStore) -> tuple[str, str]:
+    """Return the ids of the farm and of its database. Each is empty if the store doesn't have it."""
+    with contextlib.suppress(FileNotFoundError), contextlib.closing(objects.open(MARKER)) as file:
+        farm, _, database = file.read(100).decode(errors="replace").strip().partition("\n")
+        return farm.strip(), database.strip()
+    return "", ""
 
 
 def agree_on_trust(connection: sa.Connection, trust: Trust, *, reset: bool) -> None:

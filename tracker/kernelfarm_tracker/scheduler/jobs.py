@@ -13,8 +13,10 @@ from kernelfarm.model.file_lists import files_of
 from kernelfarm.model.job import Job, Model, Program
 from kernelfarm.model.overview import Stage
 from kernelfarm.model.profile import Profile
-from kernelfarm.model.result import Build, Result, Status, Versus
+from kernelfarm.model.result import Build, Origin, Result, Status, Versus
 from kernelfarm.model.selector import Selector
+from kernelfarm.model.sequential_test import Verdict
+from kernelfarm.model.target import Target
 from kernelfarm.model.tasks import Entry, Offer, Product
 from kernelfarm_tracker.scheduler import paired_jobs
 from kernelfarm_tracker.scheduler.instructions import Instruction, Publish, SaveJob
@@ -23,6 +25,10 @@ from kernelfarm_tracker.scheduler.peak_rates import PeakRates
 from kernelfarm_tracker.scheduler.registry import Wishes
 from kernelfarm_tracker.scheduler.saved_state import Binding, JobRecord, LeaseRecord, Owner
 from kernelfarm_tracker.scheduler.second_opinions import Doubt
+
+_MOST_ORIGINS = 8
+# These verdicts may fail a run.
+_DOUBTFUL = (Verdict.SLOWER, Verdict.INCONCLUSIVE)
 
 # The most attempts that a job or a build gets when its workers keep failing.
 MAX_ATTEMPTS = 3
@@ -180,6 +186,8 @@ class JobTable:
             result = dataclasses.replace(result, device=device)
         if result.profile:
             result = diagnosis.conclude(result)
+        if result.has_failed or (result.ok and result.versus and result.versus.verdict in _DOUBTFUL):
+            result = dataclasses.replace(result, origins=_origins_of(state.job, result))
         run = self.runs[state.run]
         del run.unfinished[state.id]
         self.unfinished_by_user[state.owner.user] -= 1
@@ -207,3 +215,15 @@ class JobTable:
     def _record(self, state: JobState, result: Result | None = None) -> JobRecord:
         progress = state.binding, state.attempts, state.lease, result
         return JobRecord(state.id, state.run, state.job, *progress, state.owner, state.family)
+
+
+def _origins_of(job: Job, result: Result) -> tuple[Origin, ...]:
+    side = job.sides[0] if result.cause and result.cause.side == ComparedSide.A else job
+    backend = result.model.backend if result.model else result.build and Target.parse(result.build.target).backend
+    programs = [each for each in side.programs if each.backend == backend] or side.programs
+    origins = (
+        Origin("" if program.is_generated else program.sources[launch.source].path, launch.entry)
+        for program in programs
+        for launch in program.launches
+    )
+    return tuple(dict.fromkeys(origins))[:_MOST_ORIGINS]

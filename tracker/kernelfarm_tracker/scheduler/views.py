@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from typing import NamedTuple
 
 from kernelfarm.model.device import Device, DeviceState
 from kernelfarm.model.environments import summary_of
@@ -50,6 +51,36 @@ def devices(scheduler: Scheduler, group: str = "") -> list[Device]:
                 device = dataclasses.replace(device, state=DeviceState.BUSY)
             found.append(device)
     return sorted(found, key=lambda device: (device.server, preference(device)))
+
+
+class DeviceUse(NamedTuple):
+    run: str
+    title: str
+    user: str
+    # The device that the job has leased. It may be another view of the same hardware.
+    device: str
+
+
+def device_uses(scheduler: Scheduler) -> dict[str, DeviceUse]:
+    """Return the job that is running on each busy device's hardware, by the device's id."""
+    holders, uses = scheduler.leases.holders, {}
+    for _, offer, _ in scheduler.registry.slots():
+        if batch := next((holders[unit] for unit in offer.units if unit in holders), None):
+            state = batch.first.state
+            leased = state.lease.partial_result.device if state.lease else state.offer and state.offer.device
+            uses[offer.device.id] = DeviceUse(state.run, state.job.title, state.owner.user, (leased or offer.device).id)
+    return uses
+
+
+def shared_hardware(scheduler: Scheduler) -> dict[str, list[str]]:
+    """Return, by each device's id, the other devices that take turns with it."""
+    offers, by_unit = [each.offer for each in scheduler.registry.slots()], dict[str, list[str]]()
+    for offer in offers:
+        for unit in offer.units:
+            by_unit.setdefault(unit, []).append(offer.device.id)
+    return {
+        it.device.id: sorted({each for unit in it.units for each in by_unit[unit]} - {it.device.id}) for it in offers
+    }
 
 
 def workers(scheduler: Scheduler, group: str = "") -> list[WorkerStatus]:
@@ -128,8 +159,13 @@ def _why_unbuilt(scheduler: Scheduler, state: JobState) -> str:
     if build.fence is not None:
         worker = scheduler.builds.leases[build.fence][0]
         return _phase(worker, build.fence, f"{path} on {worker.info.name}")
-    if any(worker.accepts for worker in scheduler.registry.compilers(build.needs)):
+    able = scheduler.registry.compilers(build.needs)
+    if any(worker.accepts for worker in able):
         return f"waiting for a builder to be free for {path}"
+    if drained := next((worker.info.name for worker in able if worker.drained), None):
+        return f"waiting for {drained} to compile {path}, but it is drained: `kfarm undrain {drained}` puts it back"
+    if away := next((worker.info.name for worker in able if not worker.connected), None):
+        return f"waiting for {away} to reconnect, and compile {path}"
     remedy = ": start `kfarm builder`" if scheduler.registry.settled else ""
     return f"waiting for a builder that compiles {path}{remedy}"
 
@@ -139,6 +175,8 @@ def _why_queued(scheduler: Scheduler, state: JobState) -> str:
     if (quota := leases.full_quota(state.owner.user, state.job.devices)) is not None:
         return f"waiting because {state.owner.user} may hold {quota} of the devices at once"
     if not (slots := [slot for slot in every if slot.worker.accepts]):
+        if drained := next((slot.worker.info.name for slot in every if slot.worker.drained), None):
+            return f"waiting for {drained}, but it is drained: `kfarm undrain {drained}` puts it back"
         draining = any(slot.worker.draining for slot in every)
         return (
             "waiting for another server, since its device's is draining"

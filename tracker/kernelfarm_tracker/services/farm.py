@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import hashlib
-import re
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from grpc import StatusCode
 from kernelfarm.model.file_lists import FileList, FileLists, files_of
 from kernelfarm.model.job import Job
 from kernelfarm.model.overview import Context, FarmStatus, Pending
-from kernelfarm.model.validation import validate_context, validate_job
+from kernelfarm.model.validation import RUN_ID, validate_context, validate_job
 from kernelfarm.transport import wire
 from kernelfarm.v1 import farm_pb2, farm_pb2_grpc, job_pb2, result_pb2
 from kernelfarm.version import __version__
@@ -25,13 +24,13 @@ from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.mailbox import Mailbox
 from kernelfarm_tracker.refusal import RefusalError, no_such_run
 from kernelfarm_tracker.result_batches import result_batches
+from kernelfarm_tracker.run_filter import RunFilter
 from kernelfarm_tracker.scheduler import events, views
 from kernelfarm_tracker.scheduler.instructions import Publish
 from kernelfarm_tracker.services.blobs import blob_errors
+from kernelfarm_tracker.services.records import latest_run_of
 from kernelfarm_tracker.store.rows import RunRecord
-from kernelfarm_tracker.store.store import RunFilter
 
-RUN_ID = re.compile(r"\w{1,64}", re.ASCII)
 LONGEST_TITLE = 200
 PROGRESS_S, RUNS_AT_FULL_RATE = 0.25, 100
 PENDING_PER_UPDATE = 8
@@ -39,6 +38,7 @@ WATCHED_PLACES, PLACES_S = 2000, 1.0
 PENDING_IN_STATUS, MOST_PENDING = 50, 10_000
 RUNS_IN_STATUS = 10
 RESULTS_PER_UPDATE = 64
+MOST_POSITIONS = 1000
 # Decoding a large submission yields to the event loop after this many jobs, so that heartbeats get through.
 JOBS_PER_YIELD = 200
 # Files in one run's sources. Without it, a small request could name one long list in many, and fill the memory.
@@ -99,8 +99,9 @@ class FarmService(farm_pb2_grpc.FarmServicer):
         await self._engine.journal.durable()
         return farm_pb2.CancelResponse(cancelled=unfinished)
 
-    async def GetJobs(self, request: farm_pb2.RunId, context: Any) -> farm_pb2.Jobs:
-        stored = await self._engine.journal.read(lambda store: store.submitted_jobs(request.run))
+    async def GetJobs(self, request: farm_pb2.GetJobsRequest, context: Any) -> farm_pb2.Jobs:
+        positions = request.positions[:MOST_POSITIONS]
+        stored = await self._engine.journal.read(lambda store: store.submitted_jobs(request.run, positions))
         if not stored.jobs:
             raise no_such_run(request.run)
         lists = map(job_pb2.FileList.FromString, stored.file_lists)
@@ -134,6 +135,7 @@ class FarmService(farm_pb2_grpc.FarmServicer):
     async def _admit(self, request: farm_pb2.SubmitRequest) -> list[Job]:
         caller = CALLER.get()
         self._admission.check_run(caller, len(request.jobs), request.priority)
+        await latest_run_of(self._engine.journal, _read_context(request).study)
         jobs = await self._read_jobs(request)
         await self._store_blobs(request, jobs)
         self._admission.check_jobs(caller, jobs)

@@ -27,6 +27,15 @@ def cause_of(error: sa.exc.DBAPIError) -> str:
     return str(error.orig).partition("\n")[0].rstrip(".")
 
 
+def identity_of(connection: sa.Connection) -> str:
+    """Return what tells a database from a copy of it. A PostgreSQL standby has its primary's, so failovers keep it."""
+    if connection.dialect.name != "postgresql":
+        return f"sqlite {Path(connection.engine.url.database or '').resolve()}"
+    query = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
+    cluster, database = connection.exec_driver_sql(query).one()
+    return f"postgresql {cluster} {database}"
+
+
 @contextlib.contextmanager
 def setup_transaction(connection: sa.Connection) -> Iterator[None]:
     """A transaction for setting the database up. Replicas that start together run theirs one at a time."""

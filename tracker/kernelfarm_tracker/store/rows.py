@@ -26,6 +26,12 @@ class BlobRecord(NamedTuple):
     used: float
 
 
+class SignInRecord(NamedTuple):
+    # The digest of the token's secret.
+    token: str
+    expires: float
+
+
 @dataclass(frozen=True)
 class RunRecord:
     id: str
@@ -55,7 +61,13 @@ def run_of(row: Any) -> RunRecord:
 
 
 def run_row(run: RunRecord) -> dict[str, object]:
-    return {**vars(run), "kind": run.context.kind, "context": wire.to_bytes(run.context)}
+    context = run.context
+    return {**vars(run), "kind": context.kind, "study": context.study or None, "context": wire.to_bytes(context)}
+
+
+def benchmark_row(name: str) -> dict[str, object]:
+    shown = name.replace("\0", "")  # PostgreSQL would refuse it
+    return {"key": name_key(name), "name": shown, "folded": shown.casefold()}
 
 
 def baseline_row(baseline: Baseline) -> dict[str, object]:

@@ -5,8 +5,9 @@ import dataclasses
 import itertools
 import json
 import operator
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,11 +18,14 @@ from kernelfarm.model.overview import RunSummary
 from kernelfarm.model.result import Status
 from kernelfarm.model.tasks import Product
 from kernelfarm.transport import wire
+from kernelfarm_tracker.run_filter import RunFilter
 from kernelfarm_tracker.scheduler.saved_state import JobRecord, PeakRate
 from kernelfarm_tracker.store.changes import FOR_EVERY_JOB, Changes
+from kernelfarm_tracker.store.conditions import conditions_of, has_part
 from kernelfarm_tracker.store.rows import (
     BlobRecord,
     RunRecord,
+    SignInRecord,
     SubmittedJobs,
     file_lists_of,
     job_of,
@@ -30,8 +34,10 @@ from kernelfarm_tracker.store.rows import (
 )
 from kernelfarm_tracker.store.tables import (
     baselines,
+    benchmarks,
     blobs,
     builds,
+    conclusions,
     drains,
     file_list_uses,
     file_lists,
@@ -41,6 +47,7 @@ from kernelfarm_tracker.store.tables import (
     peak_rates,
     quotas,
     runs,
+    sign_ins,
     tokens,
 )
 
@@ -52,25 +59,13 @@ _HOLD_EPOCH = (
 _RUNS_PER_BATCH = 200
 _RUN = sa.select(runs).where(runs.c.id == sa.bindparam("run"))
 _COUNT_JOBS = sa.select(sa.func.count()).where(jobs.c.run == sa.bindparam("run"))
-# Labels and branches are inside each run's serialised context, so a search for them reads up to this many runs.
+# Labels, branches and commits are inside each run's serialised context, so a search by them reads this many runs.
 _MOST_SEARCHED = 10_000
 _PRODUCTS = sa.select(builds).where(builds.c.key == sa.bindparam("key")).order_by(builds.c.created.desc())
 
 
 class StaleEpochError(Exception):
     """Another tracker has begun a later epoch. Nothing was written."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RunFilter:
-    user: str | None = None
-    kinds: Sequence[str] = ()
-    benchmark: str | None = None
-    branch: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
-    # Run ids. `before` selects older runs, and `until` selects older runs and that run itself.
-    before: str | None = None
-    until: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +131,9 @@ class Store:
     def quotas(self) -> list[Quota]:
         return [wire.from_bytes(Quota, row.quota) for row in self._read(sa.select(quotas))]
 
+    def sign_ins(self) -> dict[str, SignInRecord]:
+        return {row.digest: SignInRecord(row.token, row.expires) for row in self._read(sa.select(sign_ins))}
+
     def blobs(self) -> list[BlobRecord]:
         return [BlobRecord(*row) for row in self._read(sa.select(blobs))]
 
@@ -174,8 +172,9 @@ class Store:
             query = query.where(jobs.c.name == name_key(benchmark))
         return self._read(query.where(sa.tuple_(*order) > after).order_by(*order).limit(most))
 
-    def submitted_jobs(self, run: str) -> SubmittedJobs:
+    def submitted_jobs(self, run: str, positions: Collection[int] = ()) -> SubmittedJobs:
         query = sa.select(jobs.c.job).where(jobs.c.run == run, jobs.c.copy == 0).order_by(jobs.c.position)
+        query = query.where(jobs.c.position.in_(positions)) if positions else query
         return SubmittedJobs([row.job for row in self._read(query)], self._file_lists([run]))
 
     def products(self, keys: Sequence[str]) -> list[list[Product]]:
@@ -184,42 +183,16 @@ class Store:
 
     def find_runs(self, limit: int, wanted: RunFilter) -> list[RunRecord]:
         """Return the latest runs that match the filter, newest first."""
-
-        def sequence_of(run: str) -> sa.ScalarSelect[int]:
-            return sa.select(runs.c.sequence).where(runs.c.id == run).correlate(None).scalar_subquery()
-
-        query = sa.select(runs).order_by(runs.c.sequence.desc())
-        if wanted.user is not None:
-            query = query.where(runs.c.user == wanted.user)
-        if wanted.kinds:
-            query = query.where(runs.c.kind.in_(wanted.kinds))
-        if wanted.benchmark is not None:
-            query = query.where(runs.c.id.in_(sa.select(jobs.c.run).where(jobs.c.name == name_key(wanted.benchmark))))
-        if wanted.before:
-            query = query.where(runs.c.sequence < sequence_of(wanted.before))
-        if wanted.until:
-            query = query.where(runs.c.sequence <= sequence_of(wanted.until))
-        found = map(run_of, self._read(query.limit(_MOST_SEARCHED if wanted.labels or wanted.branch else limit)))
-        passing = (
-            run
-            for run in found
-            if wanted.branch in (None, run.context.branch) and wanted.labels.items() <= run.context.labels.items()
-        )
-        return list(itertools.islice(passing, limit))
+        query = sa.select(runs).where(*conditions_of(wanted)).order_by(runs.c.sequence.desc())
+        found = map(run_of, self._read(query.limit(_MOST_SEARCHED if wanted.reads_contexts else limit)))
+        return list(itertools.islice((run for run in found if wanted.passes(run.context)), limit))
 
     def summaries(self, found: Sequence[RunRecord]) -> list[RunSummary]:
-        counts = (
-            sa.func.count(),
-            sa.func.count(jobs.c.status),
-            sa.func.count(sa.case((jobs.c.status != Status.OK.value, 1))),
-        )
-        query = sa.select(jobs.c.run, *counts).where(jobs.c.run.in_([run.id for run in found])).group_by(jobs.c.run)
-        by_run = {run: (total, finished, failed) for run, total, finished, failed in self._read(query)}
-        return [
-            RunSummary(run.id, run.title, run.submitted, *by_run[run.id], run.user, run.priority, run.context)
-            for run in found
-            if run.id in by_run
-        ]
+        query = sa.select(jobs.c.run, jobs.c.status, sa.func.count()).group_by(jobs.c.run, jobs.c.status)
+        by_run = defaultdict[str, Counter[str | None]](Counter)
+        for run, status, count in self._read(query.where(jobs.c.run.in_([run.id for run in found]))):
+            by_run[run][status] = count
+        return [_summary_of(run, by_run[run.id]) for run in found if run.id in by_run]
 
     def latest_runs(self, limit: int, wanted: RunFilter | None = None) -> list[RunSummary]:
         """Summarise the latest runs, without their lists of added and removed jobs, which may be long."""
@@ -231,6 +204,20 @@ class Store:
     def summary(self, run: str) -> RunSummary | None:
         return next(iter(self.summaries([found] if (found := self.run(run)) else [])), None)
 
+    def conclusion(self, run: str) -> bytes:
+        """It is empty if no study ended with that run."""
+        return b"".join(row.conclusion for row in self._read(sa.select(conclusions).where(conclusions.c.run == run)))
+
+    def headlines(self, of_runs: Collection[str]) -> dict[str, str]:
+        query = sa.select(conclusions.c.run, conclusions.c.headline).where(conclusions.c.run.in_(of_runs))
+        return {row.run: row.headline for row in self._read(query)}
+
+    def timed_benchmarks(self, part: str, limit: int) -> list[str]:
+        """Return the names that have a history and contain `part` in any case, the most recently timed first."""
+        query = sa.select(benchmarks.c.name).join(runs, runs.c.id == benchmarks.c.timed_in).where(has_part(part))
+        exact_first = (benchmarks.c.key == name_key(part)).desc(), runs.c.sequence.desc(), benchmarks.c.key
+        return [row.name for row in self._read(query.order_by(*exact_first).limit(limit))]
+
     def _file_lists(self, of_runs: Any) -> list[bytes]:
         used = sa.select(file_list_uses.c.digest).where(file_list_uses.c.run.in_(of_runs))
         return [row.file_list for row in self._read(sa.select(file_lists).where(file_lists.c.digest.in_(used)))]
@@ -238,3 +225,10 @@ class Store:
     def _read(self, query: sa.Executable, **parameters: object) -> Sequence[Any]:
         with self._connection.begin():
             return self._connection.execute(query, parameters).all()
+
+
+def _summary_of(run: RunRecord, statuses: Counter[str | None]) -> RunSummary:
+    """A job that is unfinished has no status."""
+    finished, cancelled = statuses.total() - statuses[None], statuses[Status.CANCELLED]
+    counts = statuses.total(), finished, finished - statuses[Status.OK] - cancelled
+    return RunSummary(run.id, run.title, run.submitted, *counts, run.user, run.priority, run.context, None, cancelled)

@@ -4,7 +4,7 @@ import hashlib
 
 import sqlalchemy as sa
 
-REVISION = "0006"
+REVISION = "0007"
 
 metadata = sa.MetaData()
 
@@ -29,6 +29,26 @@ runs = sa.Table(
     sa.Column("kind", sa.String, nullable=False, server_default="run"),
     sa.Column("context", sa.LargeBinary),
     sa.Column("ended", sa.Double, index=True),  # null while it has unfinished jobs
+    sa.Column("study", sa.String, index=True),  # null for a run that stands alone
+)
+
+# What a study had found after that run.
+conclusions = sa.Table(
+    "conclusions",
+    metadata,
+    sa.Column("run", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+    sa.Column("headline", sa.String, nullable=False),
+    sa.Column("conclusion", sa.LargeBinary, nullable=False),
+)
+
+# The names behind the keys in jobs.name, so that people can search them.
+benchmarks = sa.Table(
+    "benchmarks",
+    metadata,
+    sa.Column("key", sa.String, primary_key=True),
+    sa.Column("name", sa.String, nullable=False),
+    sa.Column("folded", sa.String, nullable=False),  # by str.casefold, since SQLite knows the cases of ASCII only
+    sa.Column("timed_in", sa.String),  # the last run that added to its history
 )
 
 # Binary columns hold the protocol's messages. tests/promises keeps those readable by later releases.
@@ -127,6 +147,16 @@ facts = sa.Table(
     metadata,
     sa.Column("name", sa.String, primary_key=True),
     sa.Column("value", sa.String, nullable=False),
+    info=_NOT_BACKED_UP,
+)
+
+# The dashboard's cookies. They are here so that nobody is signed out by a restart or a failover.
+sign_ins = sa.Table(
+    "sign_ins",
+    metadata,
+    sa.Column("digest", sa.String, primary_key=True),  # of the cookie
+    sa.Column("token", sa.String, nullable=False),  # the digest of its secret
+    sa.Column("expires", sa.Double, nullable=False),
     info=_NOT_BACKED_UP,
 )
 

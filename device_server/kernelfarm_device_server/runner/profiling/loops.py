@@ -108,7 +108,7 @@ class Loop:
             return Limit.DEPENDENCY
         if self.repeats and self._has_branches:
             return Limit.BRANCHES
-        if self._operations > self._accesses:
+        if self._operations > self._accesses or not self._accesses:
             return Limit.ARITHMETIC
         return Limit.GATHER if self.repeats and self._gathers() else Limit.ACCESSES
 

@@ -1,22 +1,54 @@
-// Fetches this page again, and swaps in the part that can change.
+// Fetches this page again, and changes in place only what differs. A node that stays keeps its selection, its focus,
+// its scroll position and, if it is a <details>, whether it is open.
 const pulse = document.getElementById("pulse");
-let shown = document.getElementById("live").innerHTML;
+
+// Nodes with the same name are matched in order. A row's key keeps it with its job when rows come and go.
+const nameOf = (node) => `${node.nodeName} ${node.id ?? ""} ${node.dataset?.key ?? ""}`;
+
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) return morphText(old, fresh.data);
+  const isViewers = (name) => name === "open" && old.nodeName === "DETAILS";
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name) && !isViewers(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value && !isViewers(name)) old.setAttribute(name, value);
+  const wasAtEnd = old.scrollTop > 0 && old.scrollTop + old.clientHeight >= old.scrollHeight - 1;
+  morphChildren(old, fresh);
+  if (wasAtEnd) old.scrollTop = old.scrollHeight;
+}
+
+// Only the part that differs is replaced, so a selection in a command's output survives what is added after it.
+function morphText(old, text) {
+  let shared = 0;
+  while (shared < text.length && old.data[shared] === text[shared]) shared++;
+  if (old.data !== text) old.replaceData(shared, old.length - shared, text.slice(shared));
+}
+
+function morphChildren(old, fresh) {
+  const spare = new Map();
+  for (const node of old.childNodes) spare.get(nameOf(node))?.push(node) ?? spare.set(nameOf(node), [node]);
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(nameOf(node))?.shift(), node]);
+  for (const nodes of spare.values()) nodes.forEach((node) => node.remove());
+  // Moving an element would lose its focus, so the white space between elements is moved in its place.
+  let next = old.firstChild;
+  for (const [kept, node] of pairs) {
+    while (kept?.nodeType === Node.ELEMENT_NODE && next && next.nodeType !== Node.ELEMENT_NODE) {
+      const passed = next;
+      next = next.nextSibling;
+      passed.remove();
+    }
+    if (kept && kept === next) next = next.nextSibling;
+    else old.insertBefore(kept ?? node, next);
+    if (kept) morph(kept, node);
+  }
+}
 
 async function refresh() {
   const answer = await fetch(location.href, { signal: AbortSignal.timeout(150000) });
   if (answer.status === 401) return location.reload();
   if (!answer.ok) throw new Error(answer.statusText);
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
-  const [old, fresh] = [document, page].map((each) => each.getElementById("live"));
-  const inUse = !getSelection().isCollapsed || old.querySelector(":focus-visible");
-  if (fresh.innerHTML !== shown && !inUse) {
-    const scrolled = [...old.querySelectorAll(".scroll")].map((each) => each.scrollLeft);
-    shown = fresh.innerHTML;
-    document.title = page.title;
-    old.replaceWith(fresh);
-    fresh.querySelectorAll(".scroll").forEach((each, at) => (each.scrollLeft = scrolled[at] ?? 0));
-  }
-  if (!page.getElementById("pulse") && !inUse) pulse.remove();
+  morph(document.getElementById("live"), page.getElementById("live"));
+  document.title = page.title;
+  if (!page.getElementById("pulse")) pulse.remove();
 }
 
 async function watch() {
@@ -27,11 +59,17 @@ async function watch() {
     await new Promise((wake) => setTimeout(wake, Math.max(1000 * pulse.dataset.seconds, Math.min(5 * cost, 60000))));
     if (document.hidden) continue;
     const start = performance.now();
+    const late = setTimeout(() => show("waiting", "warning"), Math.max(5000, 3 * cost));
     const reached = await refresh().then(() => true, () => false);
-    cost = performance.now() - start;
-    pulse.textContent = reached ? "live" : "no contact";
-    pulse.className = reached ? "chip running" : "chip failed";
+    clearTimeout(late);
+    cost = reached ? performance.now() - start : 0;
+    reached ? show("live", "running") : show("no contact", "failed");
   }
+}
+
+function show(state, tone) {
+  pulse.textContent = state;
+  pulse.className = `chip ${tone}`;
 }
 
 watch();

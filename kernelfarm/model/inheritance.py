@@ -1,5 +1,6 @@
 """What a resumed run takes over from the interrupted runs before it."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,11 @@ class Inheritance:
     places: dict[str, tuple[int, ...]] = field(default_factory=dict)
     # Where each of the jobs that are left was in the first run, from 1. None if there was no earlier run.
     left: Sequence[int] | None = None
+
+    @staticmethod
+    def of(runs: Iterable[Iterable[Result]]) -> "Inheritance":
+        """Each of the runs has ended, and resumed the one before it."""
+        return functools.reduce(Inheritance.after, runs, Inheritance())
 
     def place_of(self, result: Result) -> tuple[int, ...]:
         if result.job in self.places:
