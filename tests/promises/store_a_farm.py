@@ -1,9 +1,10 @@
 """Makes the stored farm of a new format: python -m tests.promises.store_a_farm tests/promises/format_N
 
-That folder needs a copy of format_1/benchmarks. A farm that has been released is never made again.
+That folder needs a copy of the last format's benchmarks. A farm that has been released is never made again.
 Its tokens open nothing but itself. It has no CA, whose key would have to be committed.
 """
 
+import json
 import os
 import shlex
 import shutil
@@ -45,8 +46,23 @@ def fill(cluster, benchmarks, scratch):
     run("baseline save main twice.toml", "c")
     run("compare twice.toml slow.toml", "d", exits=1)
     run("run op:copy", "e")
+    run("tune headers.toml -D SCALE=1,2,3 --margin 0.5", "e")
+    run("baseline save headers headers.toml", "e")
     run("run twice.toml --on site=later --wait-for-device 600 --priority 2 --detach", "f")
     cluster.admin.drain("maker")
+
+
+def describe():
+    """Return what a user sees of the farm. Every later release must show all of it."""
+    runs = json.loads(do("runs", "--json"))["runs"]
+    shown = [json.loads(kfarm("show", each["run"], "--json").stdout) for each in runs]
+    baselines = [json.loads(do("baseline", "show", name, "--json")) for name in ("main", "headers")]
+    return {
+        "runs": runs,
+        "shown": shown,
+        "baselines": baselines,
+        "history": json.loads(do("history", "twice", "--json")),
+    }
 
 
 def store(folder, scratch):
@@ -63,6 +79,7 @@ def store(folder, scratch):
         options = "--cpus", min(os.sched_getaffinity(0)), "--label=rack=3", "--allow-read", disguise
         cluster.cpu_server("lab", *options, env={"PYTHONPATH": str(disguise)})
         fill(cluster, shutil.copytree(folder / "benchmarks", scratch / "benchmarks"), scratch)
+        (folder / "seen.json").write_text(json.dumps(describe(), separators=(",", ":")) + "\n")
         do("backup", folder / "backup", "--data", cluster.data)
     shutil.copytree(cluster.data, folder / "data")
     shutil.copy(scratch / "home/logins.json", folder)

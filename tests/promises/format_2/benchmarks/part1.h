@@ -1,0 +1,1 @@
+#define PART1 1

@@ -1,0 +1,1 @@
+#define PART2 2

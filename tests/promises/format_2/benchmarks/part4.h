@@ -1,0 +1,1 @@
+#define PART4 4

@@ -1,0 +1,1 @@
+#define PART5 5

@@ -1,0 +1,1 @@
+#define PART6 6
