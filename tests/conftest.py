@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import kernelfarm as kf
+from tests.long_suites import LONG
 from tests.support import tools
 from tests.support.cluster import Cluster
 from tests.support.stores import PostgresServer, S3Server
@@ -15,6 +16,20 @@ khronos_validation.debug_action = VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTIO
 khronos_validation.report_flags = error,warn
 khronos_validation.enables = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
 """
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        is_apart = any(map(item.get_closest_marker, ("containers", "gpu", "install")))
+        if item.nodeid.removeprefix("tests/").startswith(LONG) and not is_apart:
+            item.add_marker("long")
+    is_narrowed = (
+        config.getoption("file_or_dir") or config.getoption("keyword") or "long" in config.getoption("markexpr")
+    )
+    if not is_narrowed:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 def pytest_runtest_setup(item):

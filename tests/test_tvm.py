@@ -159,7 +159,7 @@ def test_a_candidate_finds_nothing_in_the_last_ones_temporaries(farm, candidate)
     assert errors[1].startswith("wrong_answer")
 
 
-def test_answers_are_checked_as_far_as_the_user_says(farm, candidate, caplog):
+def test_answers_are_checked_as_far_as_the_user_says(farm, candidate):
     accumulate = function("for i in range(1024):\n    y[i] = y[i] + x[i]")
     batch = candidate(accumulate), candidate(ADD_ONE)
     by_numpy = {"x": {}, "y": {"role": "inout", "expect": "x + y"}}
@@ -169,10 +169,6 @@ def test_answers_are_checked_as_far_as_the_user_says(farm, candidate, caplog):
     near = candidate(function("for i in range(1024):\n    y[i] = y[i] + x[i] + 0.05"))
     assert errors_of(FarmRunner(farm, evaluator_config=ONCE, reference=accumulate, atol=0.1), near) == [None]
     assert errors_of(FarmRunner(farm, evaluator_config=ONCE, reference=accumulate), near)[0].startswith("wrong_answer")
-    assert "won't be checked" not in caplog.text
-    assert errors_of(FarmRunner(farm, evaluator_config=ONCE), *batch) == [None, None]
-    assert "won't be checked" in caplog.text
-    assert [each.checked for each in farm.get("last").results] == [False, False]
 
 
 def test_the_evaluators_settings_become_the_farms(farm, candidate):

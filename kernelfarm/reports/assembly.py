@@ -13,6 +13,7 @@ _COMMENT = re.compile(r"(?:^|\s)(?://|#\s|#$|;\s|;$).*|^[#;].*")
 _LOCAL_LABEL = re.compile(r"(?:\.L|\$L_)[\w$]+|\bBB\d+_\d+")
 # PTX numbers its registers in order, and SPIR-V its results, so one more instruction would change all that follow.
 _VIRTUAL = {".ptx": re.compile(r"(?<=%[a-z])\d+|(?<=%[a-z]{2})\d+"), ".spvasm": re.compile(r"^\d+:\s*|\b\d+(?=\()")}
+_SPIRV_OPERAND, _SPIRV_WITH_LITERALS = re.compile(r" \d+\b"), ("Constant", "ExecutionMode", "TypeInt", "TypeFloat")
 _SPIRV_ANNOTATION = re.compile(r"(?:Member)?(?:Name|Decorate)|Source\w*|Capability|Extension|Line")
 _MNEMONIC = re.compile(r"(?:@!?%\w+\s+|\([^)]*\)\s+)?([A-Za-z][\w.:]*)(?=[\s;]|$)")
 
@@ -23,7 +24,9 @@ def instructions_in(path: str, listing: str) -> list[str]:
         code = " ".join(_LOCAL_LABEL.sub("label", _COMMENT.sub("", line.strip())).split())
         code = _VIRTUAL[suffix].sub("", code) if suffix in _VIRTUAL else code
         mnemonic = _mnemonic_of(code)
-        if mnemonic and not code.endswith(":") and not (suffix == ".spvasm" and _SPIRV_ANNOTATION.fullmatch(mnemonic)):
+        if suffix == ".spvasm" and mnemonic not in _SPIRV_WITH_LITERALS:
+            code = "" if _SPIRV_ANNOTATION.fullmatch(mnemonic) else _SPIRV_OPERAND.sub(" id", code)
+        if mnemonic and code and not code.endswith(":"):
             found.append(code)
     return found
 

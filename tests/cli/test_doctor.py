@@ -10,3 +10,4 @@ def test_each_back_end_works_or_says_what_to_install():
     assert {row["backend"] for row in rows} == {"cpu", "opencl", "vulkan", "cuda", "rocm"}
     assert {row["backend"] for row in rows if row["timer_ratio"]} >= {"opencl", "vulkan"}
     assert all(row["state"] == "working" or "Install" in row["detail"] for row in rows)
+    assert [row["detail"] for row in rows if "the driver raised" in row["detail"]] == []

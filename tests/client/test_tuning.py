@@ -1,7 +1,9 @@
+import csv
 import importlib.util
 import itertools
 import json
 import math
+import re
 import signal
 from pathlib import Path
 from types import SimpleNamespace
@@ -130,6 +132,11 @@ def test_with_no_expect_the_configurations_are_held_against_one_another(farm, be
     ]
     assert (tuning.best.defines["TILE"], tuning.doubt) == (best, None)
     assert all(said in each.message for each in tuning.trials if not each.ok)
+    # The tracker's own results have all passed, so the report must have the client's word for these.
+    rows = csv.DictReader(kfarm("report", tuning.study, "--format=csv").stdout.splitlines())
+    assert {int(row["define_TILE"]): row["status"] for row in rows} == {
+        each: "ok" if each <= best else "wrong_answer" for each in (1, 2, 4, 8)
+    }
 
 
 @needs_cc
@@ -196,10 +203,15 @@ def test_an_interrupted_search_goes_on_and_a_finished_one_starts_anew(farm, tmp_
     wait_until(lambda: [(each.title, each.finished) for each in farm.runs(1, kind="tune")] == [(bench.stem, 3)])
     first.send_signal(ending)
     assert finish(first).returncode == (130 if ending == signal.SIGINT else -ending)
+    so_far = kfarm("report", "last").stdout
+    assert ("The search hasn't ended" in so_far, len(re.findall(r"^\| `\d+` \|", so_far, re.M))) == (True, 3)
     gate.touch()
     (resumed,) = kfarm_json(*command, "--t4", tmp_path / "t4.json")["tunings"]
     assert (resumed["resumed"], len(resumed["trials"]), resumed["best"]["defines"]["US"]) == (3, 4, 1000)
     assert len(json.loads((tmp_path / "t4.json").read_text())["results"]) == 4
+    assert f"search `{resumed['study']}`" in so_far
+    assert kfarm("report", "last").stdout.startswith("### Search: `The winner is US=1000`")
+    assert "is a search of several runs" in kfarm("show", resumed["study"]).stderr
     if ending == signal.SIGINT:
         assert "4 from an earlier search" in kfarm(*command, "--resume").stdout
         assert kfarm_json(*command, "--trials=1")["tunings"][0]["resumed"] == 0

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import aiohttp
 
 from kernelfarm.model.access import TokenRole
+from kernelfarm.model.job import Pairing
 from kernelfarm.model.limits import Limits
 from kernelfarm_tracker.access.keyring import Keyring, new_token
 from kernelfarm_tracker.baselines import Baselines
@@ -16,6 +17,7 @@ from kernelfarm_tracker.blob_store import BlobStore
 from kernelfarm_tracker.dashboard.site import serve_dashboard
 from kernelfarm_tracker.engine import Engine
 from kernelfarm_tracker.journal import Journal
+from kernelfarm_tracker.run_filter import HISTORY_KINDS
 from kernelfarm_tracker.scheduler.saved_state import JobRecord
 from kernelfarm_tracker.store.database import open_sqlite
 from kernelfarm_tracker.store.rows import RunRecord
@@ -51,7 +53,9 @@ class Hosted:
         summary, changes = report.summary, self.engine.journal.changes
         changes.runs.append(RunRecord(run, summary.title, submitted, False, "", summary.user, 0, summary.context))
         for at, result in enumerate(report.results, 1):
-            job = replace(jobs.job(), name=result.name)
+            job = replace(jobs.job(), name=result.name, pairing=result.versus and Pairing(jobs.job(defines={"A": 1})))
+            if result.timing and summary.context.kind in HISTORY_KINDS:
+                changes.timed[result.name] = run
             changes.put_job(JobRecord(f"{run}-{at}", run, job, result=result), is_new=True)
         await self.engine.journal.durable()
 

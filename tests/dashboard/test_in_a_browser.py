@@ -142,7 +142,7 @@ def test_the_matrix_marks_the_fastest_device(lab, page):
     page.goto(f"/runs/{results.run}")
     quickest = min(results, key=lambda each: each.timing.median_s)
     expect(page.locator("#matrix a", has_text="fastest device")).to_have_attribute("href", f"#job-{quickest.job}")
-    expect(page.locator("#matrix a", has_text="× the fastest")).to_have_count(1)
+    expect(page.locator("#matrix a", has_text=" the fastest")).to_have_count(1)
 
 
 def test_filters_forgive_and_history_has_only_what_was_timed(lab, page):

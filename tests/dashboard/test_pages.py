@@ -28,7 +28,7 @@ def render_workers():
 
 
 def runs_in(page):
-    return re.findall(r'<a href="/runs/(\w+)"', page.text)
+    return re.findall(r'<a (?:class="point" )?href="/runs/(\w+)"', page.text)
 
 
 @in_a_loop
@@ -44,10 +44,15 @@ async def test_runs_are_paged_and_filtered(tmp_path):
             path = html.unescape("".join(re.findall(r'href="([^"]+)" rel="next"', page.text)))
         assert found == [f"r{at}" for at in range(59, 0, -2)]
         assert runs_in(await site.ask("/runs?benchmark=k7&label=third%3D0&user=ci")) == ["r27"]
+        for query, wanted in {
+            "benchmark=k1": [41, 21, 1],
+            "benchmark=K19": [59, 39, 19],
+            "id=r5&label=IRD%3D2": [59, 56, 53, 50, 5],
+        }.items():
+            assert runs_in(await site.ask(f"/runs?{query}")) == [f"r{at}" for at in wanted]
         page = await site.ask("/runs?kind=regress")
         assert (runs_in(page), ">1 slower<" in page.text, ">1 failed<" in page.text) == (["paired"], True, True)
         for path, status, complaint in [
-            ("/runs?label=third", 400, "a name and a value"),
             ("/runs?user=%00", 400, "null character"),
             ("/devices?page=x", 400, "Page is a number"),
             ("/runs/absent", 404, "There is no run"),
@@ -55,6 +60,16 @@ async def test_runs_are_paged_and_filtered(tmp_path):
         ]:
             page = await site.ask(path)
             assert (page.status, complaint in page.text) == (status, True)
+
+
+@in_a_loop
+async def test_the_first_digits_of_an_id_are_enough_if_they_are_one_runs(tmp_path):
+    async with hosted(tmp_path) as site:
+        for run in ("abcd01", "abcd02"):
+            await site.store(made_up.report_of(made_up.timed()), run)
+        answers = [await site.ask(f"/runs/{each}") for each in ("ABCD02", "abcd", "abce")]
+        assert [each.status for each in answers] == [200, 400, 404]
+        assert "abcd02, abcd01" in answers[1].text
 
 
 @in_a_loop
@@ -71,7 +86,7 @@ async def test_what_users_and_workers_say_stays_text(tmp_path):
         for path in ("/", "/devices", "/workers", "/queue", "/runs", "/runs/r", "/runs/open", "/history"):
             page = (await site.ask(path, params={"q": text, "benchmark": text})).text
             assert ("&lt;script&gt;" in page, "<img" in page) == (True, False), path
-        assert "1 fault" in (await site.ask("/")).text
+        assert "1 device withdrawn" in (await site.ask("/")).text
 
 
 @in_a_loop
@@ -92,7 +107,7 @@ async def test_a_large_farm_has_small_pages_and_one_look_for_all(tmp_path, monke
         assert [queues[0].text.count(f">{stage}</span>") for stage in ("running", "queued")] == [50, 50]
         first, last, sick = [(await site.ask(f"/devices?{each}")).text for each in ("", "page=9", "state=withdrawn")]
         assert [re.findall(r"lab-\d+", each)[0] for each in (first, last, sick)] == ["lab-249", "lab-199", "lab-249"]
-        assert [each.count("<tr><th class") for each in (first, last, sick)] == [100, 50, 1]
+        assert [each.count("<tr data-key") for each in (first, last, sick)] == [100, 50, 1]
         assert "its self-test failed" in sick
 
 

@@ -105,6 +105,7 @@ def test_an_interrupted_evaluation_goes_on(farm, tmp_path, open_path, ending):
         ("s/d.py", "ok", False),
     ]
     assert farm.get(document["run"]).comparisons.summary.correct == 3
+    assert kfarm("report", "last").stdout.startswith("### Evaluation: 3 of 4 solutions correct\n")
     # It has now ended, so the same command judges everything again.
     assert "going on" not in kfarm("eval", "k.py", "s", cwd=tmp_path).stderr
     assert latest().total == 4

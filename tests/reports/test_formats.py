@@ -62,6 +62,12 @@ def test_a_side_that_did_not_build_has_no_differences():
     assert "Differences" not in render("markdown", compared("k", 1.0, build=unbuilt), **PAIRED)
 
 
+def test_a_cancelled_job_is_no_failure():
+    report = report_of(compared("a", 1.0), failed(status=Status.CANCELLED), **PAIRED)
+    assert markdown(report).startswith("### Cancelled: 1 cancelled of 2 jobs")
+    assert ("Failures" in markdown(report), "Failures" in html(report)) == (False, False)
+
+
 def test_markdown_puts_the_worst_first():
     text = markdown(made_up.regression())
     rows = [line.split(" | ") for line in text.splitlines() if line.startswith("| `")]
@@ -146,6 +152,7 @@ def test_junit_fails_what_the_exit_status_fails():
     assert root.find(".//testcase[@name='broken']/failure").text == "k.cu:3: error\nnote: declared here"
     strict = dataclasses.replace(report, failing={Verdict.SLOWER, Verdict.INCONCLUSIVE})
     assert outcomes_of(junit(strict))["noisy"] == ["failure"]
+    assert outcomes_of(render("junit", failed(status=Status.CANCELLED)))["broken"] == ["error"]
     assert outcomes_of(render("junit", timed(), unfinished=1))["every job has ended"] == ["error"]
 
 

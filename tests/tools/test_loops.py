@@ -8,3 +8,8 @@ def test_a_loop_of_masked_loads_and_stores_is_read():
     code, start = bytes.fromhex("62f17cc91007 62f17c491106 4883c740 4883c640 4839d7 75e7"), 0x10000
     loop = loop_around(start, lambda address, length: code[address - start :][:length])
     assert (loop.limit, loop.after_accesses()) == (Limit.ACCESSES, [start + 6, start + 12])
+
+
+def test_a_loop_that_touches_no_memory_is_not_bound_by_it():
+    code, start = bytes.fromhex("83e801 75fb"), 0x10000  # sub eax, 1; jne to the start
+    assert loop_around(start, lambda address, length: code[address - start :][:length]).limit == Limit.ARITHMETIC

@@ -12,7 +12,11 @@ import pytest
 
 import kernelfarm as kf
 from kernelfarm.model.access import TokenRole
+from kernelfarm.model.command import Command
+from kernelfarm.model.job import Job
+from kernelfarm.model.overview import Context
 from kernelfarm.model.result import Status
+from kernelfarm.model.studies import Conclusion
 from kernelfarm.model.tasks import Outcome, Toolchain, WorkerInfo
 from kernelfarm.transport import wire
 from kernelfarm.v1 import access_pb2, blobs_pb2, farm_pb2, records_pb2, worker_pb2
@@ -278,3 +282,16 @@ def test_an_operators_own_certificate(tmp_path, ends_tls):
         assert not (cluster.data / "ca.pem").exists()
     mismatched = kfarm("tracker", "--data", tmp_path / "other", "--listen=127.0.0.1:0", "--cert", cert, "--key", cert)
     assert (mismatched.returncode, "its unencrypted key" in mismatched.stderr) == (2, True)
+
+
+def test_a_study_is_its_own_users(cluster):
+    cluster.secure = True
+    cluster.tracker()
+    ada, bob = (cluster.connect(cluster.token("user", name)) for name in ("ada", "bob"))
+    jobs, context = [Job("nothing", command=Command(("true",)))], Context("tune", study="5eed")
+    run = ada._submitter.start(jobs, {}, context)
+    with pytest.raises(kf.KernelfarmError, match="belongs to 'ada'"):
+        bob._submitter.start(jobs, {}, context)
+    for farm, headline in ((ada, "hers"), (bob, "his")):
+        farm._records.conclude("5eed", Conclusion(headline))
+    assert bob._records.conclusion(run.id).headline == "hers"

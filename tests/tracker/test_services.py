@@ -67,9 +67,9 @@ def test_a_bad_submission_is_refused_and_leaves_no_run(tracker, request_, code):
     assert refusal(lambda: tracker.farm.Watch(farm_pb2.WatchRequest(run=request_.run))) == "NOT_FOUND"
 
 
-@pytest.mark.parametrize("call", ["Cancel", "GetJobs"])
-def test_an_unknown_run_is_not_found(tracker, call):
-    assert refusal(lambda: getattr(tracker.farm, call)(farm_pb2.RunId(run="nothing"))) == "NOT_FOUND"
+@pytest.mark.parametrize(("call", "kind"), [("Cancel", farm_pb2.RunId), ("GetJobs", farm_pb2.GetJobsRequest)])
+def test_an_unknown_run_is_not_found(tracker, call, kind):
+    assert refusal(lambda: getattr(tracker.farm, call)(kind(run="nothing"))) == "NOT_FOUND"
 
 
 @pytest.mark.parametrize("size", [0, 1 << 20, (2 << 20) + 1])

@@ -17,6 +17,8 @@ from alembic.script import ScriptDirectory
 from kernelfarm import FarmError, Result, Status
 from kernelfarm.model.access import Quota, Token, TokenRole
 from kernelfarm.model.job import Probe
+from kernelfarm.model.overview import Context
+from kernelfarm.model.studies import Conclusion
 from kernelfarm.transport import wire
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.retention import Retention
@@ -28,6 +30,7 @@ from kernelfarm_tracker.store.database import MIGRATIONS, migrate, open_sqlite, 
 from kernelfarm_tracker.store.postgres import Postgres
 from kernelfarm_tracker.store.rows import BlobRecord, RunRecord
 from kernelfarm_tracker.store.store import Store
+from tests.reports import made_up
 from tests.support.jobs import device, job, product, with_headers
 
 
@@ -219,3 +222,40 @@ def test_a_list_of_headers_lasts_as_long_as_any_run_that_has_it(connect):
         store.commit(Changes(expired=[run]))
         with connection.begin():
             assert connection.scalar(sa.select(sa.func.count()).select_from(tables.file_lists)) == left
+
+
+def test_an_earlier_stores_searches_and_names_are_found(connect):
+    def stored(run, kind, name, result, labels=()):
+        context = wire.to_bytes(Context(kind, labels=dict(labels)))
+        row = {"id": run, "title": name, "submitted": 1, "attached": False, "fingerprint": "", "kind": kind}
+        old.execute(tables.runs.insert().values(**row, context=context))
+        content = {"job": wire.to_bytes(dataclasses.replace(job(), name=name)), "result": wire.to_bytes(result)}
+        key = {"run": run, "position": 1, "copy": 0, "name": tables.name_key(name)}
+        old.execute(tables.jobs.insert().values(**key, **content, attempts=1, status=result.status.value))
+
+    with first_revision(connect) as old:
+        settings = Config(attributes={"connection": old})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(settings, "0005")
+        stored("a", "run", "Größe", made_up.timed())
+        stored("b", "run", "Größe", made_up.timed(timing=None))
+        stored("c", "run", "broken", made_up.failed())
+        for run in "de":
+            stored(run, "tune", "searched", made_up.timed(), {"tune.search": "5eed"})
+    store = Store(connect())
+    assert (store.timed_benchmarks("", 9), store.timed_benchmarks("GRÖSS", 9)) == (["Größe"], ["Größe"])
+    assert [(run.id, run.context.study) for run in store.find_runs(2, RunFilter(folds_studies=True))] == [
+        ("e", "5eed"),
+        ("c", ""),
+    ]
+    assert [run.id for run in store.find_runs(9, RunFilter(id_prefix="5e"))] == ["e", "d"]
+
+
+def test_retention_takes_a_runs_conclusion_and_its_names(connect):
+    store = Store(connect())
+    commit(store, JobRecord("a-1", "a", job()), run="a")
+    store.commit(Changes(conclusions=dict.fromkeys(("a", "deleted"), Conclusion("won")), timed={"bench": "a"}))
+    assert (store.headlines(["a", "deleted"]), store.timed_benchmarks("%", 9)) == ({"a": "won"}, [])
+    assert store.timed_benchmarks("ENC", 9) == ["bench"]
+    store.commit(Changes(expired=["a"]))
+    assert (store.conclusion("a"), store.timed_benchmarks("", 9)) == (b"", [])

@@ -63,6 +63,6 @@ def _last_timed_in(connection: sa.Connection, key: str) -> str | None:
     for run in connection.scalars(sa.select(_runs.c.id).where(*in_history).order_by(_runs.c.sequence.desc())).all():
         query = sa.select(_jobs.c.result).where(_jobs.c.run == run, *passed)
         with connection.execute(query.execution_options(yield_per=_RESULTS_IN_A_READ)) as rows:
-            if any(result_pb2.Result.FromString(bytes(row.result)).HasField("timing") for row in rows):
+            if any(result_pb2.Result.FromString(bytes(row.result or b"")).HasField("timing") for row in rows):
                 return str(run)
     return None
