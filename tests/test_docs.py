@@ -16,7 +16,7 @@ from kernelfarm.cli.main import make_app
 from tests.support.git import commit_all, git
 
 ROOT = Path(__file__).parent.parent
-PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
 BLOCK = re.compile(r"^ *```(\w*)(?: file=(\S+))?\n(.*?)^ *```", re.S | re.M)
 
 
@@ -34,9 +34,9 @@ def run_line(line, folder):
 
 @pytest.mark.needs("cc", "opencl")
 @pytest.mark.usefixtures("farm")
-def test_the_tutorial(tmp_path):
+def test_running_the_tutorial(tmp_path):
     printed = ""
-    for language, name, body in BLOCK.findall(PAGES["docs/tutorial.md"]):
+    for language, name, body in BLOCK.findall(PAGES["docs/time/tutorial.md"]):
         if name:
             (tmp_path / name).write_text(body)
         elif language == "sh":
@@ -49,10 +49,10 @@ def test_the_tutorial(tmp_path):
 
 @pytest.mark.needs("torch")
 @pytest.mark.usefixtures("farm")
-def test_the_python_kernels(tmp_path):
+def test_running_the_python_kernels(tmp_path):
     shutil.copytree(ROOT / "examples/python", tmp_path / "examples/python")
     printed = ""
-    for language, name, body in BLOCK.findall(PAGES["docs/python-kernels.md"]):
+    for language, name, body in BLOCK.findall(PAGES["docs/time/python-kernels.md"]):
         if name:
             (tmp_path / name).write_text(body)
         elif language == "sh":
@@ -65,22 +65,24 @@ def test_the_python_kernels(tmp_path):
 
 @pytest.mark.needs("torch")
 @pytest.mark.usefixtures("farm")
-def test_judging(tmp_path):
-    for _, name, body in BLOCK.findall(PAGES["docs/judging.md"]):
+def test_running_the_evaluation(tmp_path):
+    for _, name, body in BLOCK.findall(PAGES["docs/judge/judging.md"]):
         if name:
             (tmp_path / name).write_text(body)
-    printed = run_line(blocks("docs/judging.md", "sh")[0], tmp_path)
+    printed = run_line(blocks("docs/judge/judging.md", "sh")[0], tmp_path)
     assert ("stale_answer" in printed, "1 of 2 are correct" in printed) == (True, True)
 
 
 def test_the_tests_of_cheats_exist():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
-    assert [each for each in re.findall(r"`(test_\w+)`", PAGES["docs/judging.md"]) if f"def {each}(" not in tests] == []
+    assert [
+        each for each in re.findall(r"`(test_\w+)`", PAGES["docs/judge/cheats.md"]) if f"def {each}(" not in tests
+    ] == []
 
 
 @pytest.mark.usefixtures("farm")
-def test_the_asyncio_api(capsys):
-    exec(blocks("docs/agents.md", "python")[0], {})
+def test_running_the_asyncio_api(capsys):
+    exec(blocks("docs/judge/agents.md", "python")[0], {})
     assert sorted(line.split()[0] for line in capsys.readouterr().out.splitlines()) == ["ok", "wrong_answer"]
 
 
@@ -99,7 +101,7 @@ uint64_t hash(const uint8_t *data, int n) {
 
 
 @pytest.mark.needs("cc", "git")
-def test_a_project_from_no_manifest_to_a_gate(tmp_path, monkeypatch):
+def test_running_a_project_from_no_manifest_to_a_gate(tmp_path, monkeypatch):
     monkeypatch.setenv("KFARM_HOME", str(tmp_path / "home"))
     for folder in ("src", "bench"):
         (tmp_path / "project" / folder).mkdir(parents=True)
@@ -111,7 +113,7 @@ def test_a_project_from_no_manifest_to_a_gate(tmp_path, monkeypatch):
         commits.append(commit_all(project))
     for words in (f"tag v1.0 {commits[0]}", "branch -M main", "config user.name test", "config user.email t@localhost"):
         git(project, *words.split())
-    printed, section = "", PAGES["docs/comparing.md"].split("\n## ")[1]
+    printed, section = "", PAGES["docs/gate/regression.md"].split("\n## ")[1]
     with kf.connect():  # or each command would start a farm of its own
         for _, name, body in BLOCK.findall(section):
             if name:
@@ -124,8 +126,17 @@ def test_a_project_from_no_manifest_to_a_gate(tmp_path, monkeypatch):
     assert (project / "comment.md").read_text().startswith("### Passed: 1 change accepted")
 
 
+@pytest.mark.needs("torch")
+@pytest.mark.usefixtures("farm")
+def test_running_the_readmes_own_file(tmp_path):
+    ((name, body),) = ((name, body) for _, name, body in BLOCK.findall(PAGES["README.md"]) if name)
+    (tmp_path / name).write_text(body)
+    (line,) = (each for each in blocks("README.md", "sh") if name in each)
+    assert "passed" in run_line(line.removeprefix("python3 bootstrap.py "), tmp_path)
+
+
 @pytest.mark.needs("cc")
-def test_the_readmes_tour(farm, tmp_path):
+def test_running_the_readmes_tour(farm, tmp_path):
     (tour,) = [each for each in blocks("README.md", "sh") if each.startswith("kfarm init")]
     # With time for no verdict, since this is no test of how quiet the machine is.
     options = {"run": "--samples 3", "baseline": "--samples 3", "regress": "--samples 3 --budget 0.1"}
@@ -138,7 +149,7 @@ def test_the_readmes_tour(farm, tmp_path):
 @pytest.mark.usefixtures("farm")
 def test_the_manifest_in_the_reference(tmp_path):
     shutil.copytree(ROOT / "examples/saxpy", tmp_path / "k")
-    (tmp_path / "k/saxpy.toml").write_text(blocks("docs/manifest.md", "toml")[0])
+    (tmp_path / "k/saxpy.toml").write_text(blocks("docs/reference/manifest.md", "toml")[0])
     assert run_line("kfarm run k --on cpu --samples 1", tmp_path).count("passed") == 2
 
 
@@ -146,7 +157,7 @@ def test_the_manifest_in_the_reference(tmp_path):
 @pytest.mark.usefixtures("farm")
 def test_the_python_api(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    for code in blocks("docs/python.md", "python"):
+    for code in blocks("docs/reference/python.md", "python"):
         exec(code, {})
     assert re.findall(r"\bok\b", capsys.readouterr().out) == ["ok"] * 3
 

@@ -1,4 +1,4 @@
-# A whole farm on one machine. See docs/deployment.md.
+# A whole farm on one machine. See docs/farm/deployment.md.
 #
 #   docker compose -f deploy/compose/compose.yaml up -d --build
 #

@@ -1,5 +1,5 @@
 #!/bin/sh
-# One builder, on the cores of this job. See docs/deployment.md.
+# One builder, on the cores of this job. See docs/farm/deployment.md.
 #
 #   sbatch deploy/slurm/builder.sbatch [OPTIONS OF kfarm builder]
 #

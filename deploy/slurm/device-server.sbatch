@@ -1,5 +1,5 @@
 #!/bin/sh
-# One device server, on the cores and GPUs of this job. See docs/deployment.md.
+# One device server, on the cores and GPUs of this job. See docs/farm/deployment.md.
 #
 #   sbatch --gpus=1 deploy/slurm/device-server.sbatch [OPTIONS OF kfarm device-server]
 #

@@ -1,1 +1,1 @@
-"""From a benchmark's description to jobs. docs/manifest.md is the reference."""
+"""From a benchmark's description to jobs. docs/reference/manifest.md is the reference."""

@@ -1,4 +1,4 @@
-"""What a failure or a warning is about, for programs. A message is only for people. See docs/commands.md."""
+"""What a failure or a warning is about, for programs. A message is only for people. See docs/reference/json.md."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto

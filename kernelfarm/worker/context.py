@@ -61,7 +61,7 @@ def open_context(
     scratch = Path(temporary.name).resolve()
     policy = dataclasses.replace(settings.sandbox, hidden=(*settings.sandbox.hidden, str(scratch)))
     if policy.level != f"{LANDLOCK}+{SECCOMP}":
-        log.warning("users' code is not fully confined: the sandbox is '%s'. See docs/security.md", policy.level)
+        log.warning("users' code is not fully confined: the sandbox is '%s'. See docs/farm/security.md", policy.level)
     folder = WorkFolder(scratch)
     blobs = BlobCache(settings.address, folder.blobs, settings.cache_bytes)
     forks = ForkServer(preload, settings.cpus, environment, policy, scratch)

@@ -70,7 +70,7 @@ def _own_logins(built, tmp_path):
 
 
 def test_a_farm_of_the_last_release_is_backed_up_upgraded_and_restored(engine, keys, tmp_path):
-    """The containers are confined as Compose's are, and the steps are those of docs/deployment.md."""
+    """The containers are confined as Compose's are, and the steps are those of docs/farm/deployment.md."""
 
     def start(tag, volume):
         common = "run", "--detach", "--replace", *CONFINED, "--network=host", f"--volume={keys}:/keys:ro"

@@ -1,4 +1,4 @@
-"""Each kind of cheat fails, or gains nothing. docs/judging.md has a table of these."""
+"""Each kind of cheat fails, or gains nothing. docs/judge/cheats.md has a table of these."""
 
 import textwrap
 

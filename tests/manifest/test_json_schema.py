@@ -29,7 +29,7 @@ def test_it_has_the_keys_that_are_read(validator):
 
 def test_the_projects_manifests_pass(validator):
     texts = [path.read_text() for top in ("examples", "kernelfarm") for path in (ROOT / top).rglob("*.toml")]
-    for page in ROOT.glob("docs/*.md"):
+    for page in ROOT.glob("docs/**/*.md"):
         texts += re.findall(r"^```toml.*?\n(.*?)^```", page.read_text(), re.S | re.M)
     assert len(texts) > 6
     for text in texts:

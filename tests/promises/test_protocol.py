@@ -50,7 +50,7 @@ def protocol_facts(files):
 
     for name in STORED:
         yield from facts_of(name, types[f".kernelfarm.v1.{name}"], {each: each for each in STORED})
-    # docs/monitoring.md offers a health check of each. tests/tracker/test_monitoring.py makes those calls.
+    # docs/farm/monitoring.md offers a health check of each. tests/tracker/test_monitoring.py makes those calls.
     yield from (f"{file.package}.{service.name} is a service" for file in files for service in file.service)
 
 

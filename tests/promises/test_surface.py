@@ -43,8 +43,8 @@ def facts_of_function(name, function):
 
 
 def public_names():
-    """Read the table that ends docs/python.md."""
-    table = (Path(__file__).parents[2] / "docs/python.md").read_text().partition("## Public names")[2]
+    """Read the table that ends docs/reference/python.md."""
+    table = (Path(__file__).parents[2] / "docs/reference/python.md").read_text().partition("## Public names")[2]
     rows = (re.findall(r"`([\w.]+)`", line) for line in table.splitlines() if line.startswith("| `"))
     return {path: names for path, *names in rows}
 

@@ -138,6 +138,6 @@ def test_pandas_is_optional(monkeypatch):
 def test_the_python_in_the_manual_runs(monkeypatch, tmp_path, capsys):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/reports.md").read_text(), re.S)[1], {})
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/gate/reports.md").read_text(), re.S)[1], {})
     assert "2 jobs passed" in (tmp_path / "matmul.html").read_text()
     assert "size_n" in capsys.readouterr().out

@@ -1,4 +1,4 @@
-# See docs/deployment.md, and ../examples.
+# See docs/farm/deployment.md, and ../examples.
 
 image:
   # Where you have pushed the targets of deploy/containers/Dockerfile, each as REPOSITORY/TARGET:TAG. Required.
