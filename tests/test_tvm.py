@@ -135,8 +135,11 @@ def test_with_no_reference_a_candidate_must_agree_with_its_batch(farm, candidate
         *("wrong_answer: its 'arg1'", None, "wrong_answer: its 'arg1'", None, "wrong_answer: its 'arg0'")
     ]
     assert ["no answer has a majority" in each for each in errors_of(runner, good, wrong)] == [True, True]
+    with pytest.warns(UserWarning, match="no other to be checked against"):
+        errors_of(runner, good)
 
 
+@pytest.mark.filterwarnings("ignore:a candidate had no other")
 def test_run_returns_before_a_hanging_candidate_times_out(farm, candidate):
     hanging, good = candidate('T.call_extern("int32", "pause")'), candidate(ADD_ONE)
     artifact = Path(good.artifact_path).read_bytes()
@@ -171,6 +174,7 @@ def test_answers_are_checked_as_far_as_the_user_says(farm, candidate):
     assert errors_of(FarmRunner(farm, evaluator_config=ONCE, reference=accumulate), near)[0].startswith("wrong_answer")
 
 
+@pytest.mark.filterwarnings("ignore:a candidate had no other")
 def test_the_evaluators_settings_become_the_farms(farm, candidate):
     config = ms.runner.EvaluatorConfig(number=1, repeat=2, min_repeat_ms=0, enable_cpu_cache_flush=True)
     (future,) = FarmRunner(farm, evaluator_config=config).run([candidate(ADD_ONE)])

@@ -10,6 +10,7 @@ import typer
 from kernelfarm.cli import options as opt
 from kernelfarm.cli.environments import describe_environments, print_environments
 from kernelfarm.cli.following import open_farm, print_json
+from kernelfarm.cli.streams import without_controls
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -121,7 +122,7 @@ def _runs_table(summaries: "Iterable[RunSummary]") -> "Table":
     rows = table("run", "user", "submitted", "kind", "commit", "benchmarks", *figures, numeric=figures)
     rows.columns[0].no_wrap = True
     for run in summaries:
-        context, title = run.context, one_line(run.title, _LONGEST_TITLE)
+        context, title = run.context, one_line(without_controls(run.title), _LONGEST_TITLE)
         origin = f"{context.kind} {context.study}".strip(), revision(context.commit, dirty=context.dirty)
         counts = run.priority, f"{run.finished}/{run.total}", run.failed, run.cancelled
         rows.add_row(*map(text, (run.run, run.user, moment(run.submitted), *origin, title, *counts)))

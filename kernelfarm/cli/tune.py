@@ -88,7 +88,7 @@ def tune(
         print(f"kfarm: nothing was exported. {_NOTHING_TO_EXPORT}", file=sys.stderr)
     if t4:
         _write_t4([each for each in tunings if each.device], t4)
-    raise typer.Exit(0 if all(each.best and not each.problem for each in tunings) else EXIT_FAILED)
+    raise typer.Exit(0 if all(each.has_winner for each in tunings) else EXIT_FAILED)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import functools
 import itertools
 import statistics
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -151,6 +152,8 @@ class _FarmFuture(PyRunnerFuture):  # type: ignore[misc]
 
 def _held_against_one_another(results: list[Result]) -> list[Result]:
     """A batch's candidates are schedules of one workload, so all must agree. In a tie, none can be trusted."""
+    if len(results) == 1:
+        warnings.warn("a candidate had no other to be checked against. Give FarmRunner a reference.", stacklevel=1)
     judged = list(results)
     for vote in split_votes(results):
         for at in (*vote.outvoted, *vote.tied):

@@ -146,6 +146,14 @@ def test_with_no_majority_the_winner_is_not_confirmed(farm):
 
 
 @needs_cc
+def test_a_winner_in_doubt_fails_the_command(farm, tmp_path):
+    bench = write_sleeper(tmp_path, factor=[2, 3])
+    bench.write_text(bench.read_text().replace('expect = "2 * x"', 'role = "out"'))
+    done = kfarm("tune", bench, "--on=cpu")
+    assert (done.returncode, "may well be wrong" in done.stdout) == (1, True)
+
+
+@needs_cc
 def test_a_winner_whose_inputs_no_other_had_is_not_confirmed(farm):
     args = {"y": ("float32", None, {"role": "out"}), "x": ("float32", None, {"shape": ["n + B"]})}
     body = "extern int usleep(unsigned); usleep(2000 * B); for (int i = 0; i < n; i++) y[i] = B == 1 ? 0 : x[i];"

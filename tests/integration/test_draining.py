@@ -22,7 +22,7 @@ def test_a_drained_server_finishes_its_job_and_gets_no_other_until_undrained(clu
     tracker.wait()
     cluster.tracker(grace=30)
     wait_until(lambda: [each.state for each in farm.devices()] == ["draining"])
-    wait_until(lambda: ["draining" in each.reason for each in farm.status().pending] == [True])
+    wait_until(lambda: ["is drained: `kfarm undrain lab`" in each.reason for each in farm.status().pending] == [True])
     assert "idle, drained" in kfarm("status", env=env).stdout
     assert kfarm("undrain", "lab", env=env).returncode == 0
     assert [each.status for each in run.wait()] == ["ok", "ok"]

@@ -186,7 +186,8 @@ class JobTable:
             result = dataclasses.replace(result, device=device)
         if result.profile:
             result = diagnosis.conclude(result)
-        if result.has_failed or (result.ok and result.versus and result.versus.verdict in _DOUBTFUL):
+        is_doubtful = result.ok and result.versus and result.versus.verdict in _DOUBTFUL
+        if is_doubtful or (result.has_failed and result.status not in (Status.NO_DEVICE, Status.LOST)):
             result = dataclasses.replace(result, origins=_origins_of(state.job, result))
         run = self.runs[state.run]
         del run.unfinished[state.id]
