@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,9 +45,12 @@ def _with_parents(place: Path) -> tuple[Path, ...]:
     return place, *place.parents
 
 
-def revision_of(folder: Path) -> Revision:
-    """Outside a checkout, or without git, only what KFARM_COMMIT and KFARM_BRANCH say is known."""
-    found = _current(top) if (top := top_of(folder)) else Revision()
+def revision_of(folder: Path, contents: Hashable = None) -> Revision:
+    """Outside a checkout, or without git, only what KFARM_COMMIT and KFARM_BRANCH say is known.
+
+    `contents` stands for the files that the caller has read. An answer that was cached for others isn't reused.
+    """
+    found = _current(top, contents) if (top := top_of(folder)) else Revision()
     from_ci = next(filter(None, map(os.environ.get, _CI_BRANCHES)), None) if found.commit else None
     branch = os.environ.get("KFARM_BRANCH") or found.branch or from_ci
     commit = os.environ.get("KFARM_COMMIT") or found.commit
@@ -166,9 +169,10 @@ def _ask(top: Path, *arguments: str) -> str:
     return ""
 
 
-def _current(top: Path) -> Revision:
+def _current(top: Path, contents: Hashable = None) -> Revision:
     # A commit or a checkout replaces files in .git, which changes its time and so drops the cached status.
-    return _status(top, time.monotonic() // _REMEMBERED_S, os.stat(f"{top}/.git").st_mtime_ns)  # noqa: PTH116
+    changed_ns = os.stat(f"{top}/.git").st_mtime_ns  # noqa: PTH116
+    return _status(top, time.monotonic() // _REMEMBERED_S, changed_ns, contents)
 
 
 @functools.lru_cache(maxsize=8)

@@ -110,7 +110,17 @@ class Selection:
             whole.jobs += (dataclasses.replace(job, provenance=each.provenance) for job in plan.jobs)
             whole.blobs |= plan.blobs
             require_few_enough(len(whole.jobs))
+        self._recheck_clean(whole)
         return whole
+
+    def _recheck_clean(self, plan: Plan) -> None:
+        """Git's status is cached, and a program may have edited a file since. Its timing is then not the commit's."""
+        paths = (each.benchmark._definition.path for each in self.chosen if each.top and not each.past)
+        manifests = [split_entry(path)[0] for path in paths if path]
+        if manifests and self.revision.commit and not self.revision.dirty:
+            with contextlib.suppress(FileNotFoundError):  # a Benchmark may outlive its manifest
+                contents = frozenset((*plan.blobs, *(each.stat().st_mtime_ns for each in manifests)))
+                self.revision = self.revision._replace(dirty=git.revision_of(manifests[0].parent, contents).dirty)
 
     def prepare(self, chosen: Chosen, prepared: set[object]) -> None:
         prepare(chosen.benchmark._definition, prepared)
