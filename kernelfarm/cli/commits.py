@@ -50,7 +50,7 @@ def bisect(
 
 def run_range(farm: "Farm", benches: Sequence[str], detach: bool, as_json: bool, options: dict[str, Any]) -> NoReturn:
     def tell(run: "Run") -> None:
-        _tell(f"{(run.context.commit or '')[:10]} has been timed, as run {run.id}")
+        _tell(f"{(run.context.commit or '')[:10]} has been run, as {run.id}")
 
     try:
         with users_prints_on_stderr():

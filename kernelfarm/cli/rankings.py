@@ -30,7 +30,9 @@ def print_tunings(tunings: Sequence[Tuning], top: int) -> None:
             console.print(text(describe_trials(tuning)))
         for failed in {each.status: each for each in reversed(tuning.trials) if not each.ok}.values():
             example = f"{failed.status}, such as {describe_point(tuning.configuration(failed))}"
-            console.print(text(f"  {example}: {failed.message.strip().partition(chr(10))[0]}", "dim"))
+            lines = failed.message.strip().split("\n")
+            cause = next((line for line in lines if "error:" in line), lines[0])  # GCC first names the function
+            console.print(text(f"  {example}: {cause}", "dim"))
         if tuning.problem:
             console.print(text(tuning.problem, "red"))
         if tuning.best:

@@ -88,7 +88,11 @@ class Comparer:
             updating = [*new.selection.words, *_options_for(sweep)]
             keeper = Gatekeeper(recipes, self.accept, baseline, updating, is_behind=bool(commit))
             draft.missing = [
-                keeper.missing(each.job, is_gone=identity.identity_of(each.job) not in draft.matching.same)
+                keeper.missing(
+                    each.job,
+                    is_gone=identity.identity_of(each.job) not in draft.matching.same,
+                    file=new.selection.find(each.job.provenance) if each.job.provenance else None,
+                )
                 for each in _expected(draft)
             ]
             # A run may hold only new benchmarks. But options that choose none of a known one's jobs are a mistake.

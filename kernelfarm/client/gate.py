@@ -1,12 +1,15 @@
 """What each of a comparison's pairs has to get past, and how a user can accept a failure."""
 
 import fnmatch
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from kernelfarm.client.recipe_changes import RecipeJudge
 from kernelfarm.client.weakenings import CheckComparison
+from kernelfarm.manifest.benchmark import is_python
 from kernelfarm.model.errors import UsageError
 from kernelfarm.model.job import Gate, Job, Waiver
 from kernelfarm.model.overview import Missing
@@ -57,10 +60,15 @@ class Gatekeeper:
     def accepts(self, job: Job) -> bool:
         return is_named(job, self.accept)
 
-    def missing(self, job: Job, *, is_gone: bool, where: str = "") -> Missing:
-        """`is_gone` says that B has no benchmark of the job's, so that an update would keep it."""
+    def missing(self, job: Job, *, is_gone: bool, where: str = "", file: Path | None = None) -> Missing:
+        """`is_gone` says that B has no benchmark of the job's, so that an update would keep it.
+
+        `file` is whatever is at the stored benchmark's path today.
+        """
         dropping = f"--drop={job.provenance.path if job.provenance else job.name}"
         remedy = self._remedy(job.name, *([dropping] if is_gone else []))
+        if is_gone and file and is_python(file):
+            remedy = f"A folder doesn't stand for its Python files, so name {os.path.relpath(file)} too. {remedy}"
         return Missing(job.name, f"{job.title}{where}", self.accepts(job), remedy)
 
     def _remedy(self, name: str, *options: str) -> str:

@@ -97,6 +97,8 @@ def _check_override_names(
         if name not in known:
             other = "It is a define: use -D." if kind == "size" else "It is a size: use -s."
             hint = other if name in of_other_kind else suggest(name, known)
+            if not known and name not in of_other_kind:
+                hint += f" Give it a value in the manifest's [{kind}s] first."
             raise UsageError(f"{origins}: there is no {kind} '{name}' to override. {hint}")
 
 

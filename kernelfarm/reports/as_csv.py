@@ -16,14 +16,16 @@ _FORMULA = re.compile(r'(^|[;\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
 
 def render(report: Report) -> str:
     context, columns = report.context, columns_of(report.rows, paired=report.paired)
-    labels = {f"label_{name}": value for name, value in context.labels.items()}
-    origin = {"run": report.summary.run, "commit": context.commit, "branch": context.branch, **labels}
+    # A study's other labels are those of its last run alone.
+    labels = context.users_labels if report.study else context.labels
+    origin = {"commit": context.commit, "branch": context.branch} | {f"label_{name}": labels[name] for name in labels}
     origin |= {"a_commit": context.a_commit} if report.paired else {}
     out = io.StringIO()
     writer = csv.writer(out)
-    writer.writerow(map(_cell, [*columns, *origin]))
-    for values in zip(*(column.values for column in columns.values()), strict=True):
-        writer.writerow(map(_cell, [*values, *origin.values()]))
+    writer.writerow(map(_cell, [*columns, "run", *origin]))
+    for row, *values in zip(report.rows, *(column.values for column in columns.values()), strict=True):
+        run = row.result.job.rpartition("-")[0] if report.study else report.summary.run
+        writer.writerow(map(_cell, [*values, run, *origin.values()]))
     return out.getvalue()
 
 

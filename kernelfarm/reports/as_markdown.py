@@ -54,7 +54,7 @@ def render(report: Report) -> str:
         _folded("What changed", _within(_CHANGES, markdown_views.changes_of(report), "\n\n")),
         _missing(context.unaccepted),
         _unpaired("New", context.added),
-        _unpaired("Removed", context.not_missing),
+        _unpaired("Removed or not named", context.not_missing),
     ]
     closing = [
         _folded("Differences", _within(_DIFFERENCES, list(_differences([] if report.is_evaluation else rows)), "\n")),

@@ -59,6 +59,8 @@ def _search(search: Search) -> Iterator[str]:
             for it in search.ranking[:_MOST_RANKED]
         )
         yield _table([*map(cell, record.searched), "median", "ratio"], rows)
+    if len(search.ranking) > _MOST_RANKED:
+        yield f"The quickest are shown, of {count(len(search.ranking), 'timed trial')}."
 
 
 def _bisection(record: BisectionRecord) -> str:

@@ -121,14 +121,14 @@ class Report:
     def headline(self) -> str:
         """Sum the run up in a few words."""
         if self.study:
-            return self.study.conclusion.headline or f"The {self.study_noun} hasn't ended"
+            return self.study.conclusion.headline or f"The {self.study_noun} has no conclusion on record"
         if self.solutions:
             waiting = f", and {count(self.unfinished, 'job')} unfinished" if self.unfinished else ""
             return f"{self.scores.correct:,} of {count(self.scores.solutions, 'solution')} correct{waiting}"
         end = self.results[0].command if self.results else None
         if end and end.exit_status is not None:
             return f"The command exited with status {end.exit_status}"
-        return self._headline_of_jobs()
+        return "The command hasn't ended" if self.command and self.unfinished else self._headline_of_jobs()
 
     def _headline_of_jobs(self) -> str:
         """If any job went badly, mention only those."""

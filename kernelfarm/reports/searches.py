@@ -18,7 +18,7 @@ from kernelfarm.reports.notes import grouped
 _MOST_VALUES, _MOST_DOTS = 16, 60
 # These say nothing about a configuration.
 _UNTRIED = (Status.NO_DEVICE, Status.CANCELLED, Status.LOST)
-_OPEN = "The search hasn't ended, so no winner has been confirmed. The quickest of many timings is partly luck."
+_OPEN = "No winner has been recorded. The quickest of many timings is partly luck."
 
 
 class Strip(NamedTuple):

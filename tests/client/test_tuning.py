@@ -133,16 +133,23 @@ def test_with_no_expect_the_configurations_are_held_against_one_another(farm, be
     assert (tuning.best.defines["TILE"], tuning.doubt) == (best, None)
     assert all(said in each.message for each in tuning.trials if not each.ok)
     # The tracker's own results have all passed, so the report must have the client's word for these.
-    rows = csv.DictReader(kfarm("report", tuning.study, "--format=csv").stdout.splitlines())
+    rows = list(csv.DictReader(kfarm("report", tuning.study, "--format=csv").stdout.splitlines()))
     assert {int(row["define_TILE"]): row["status"] for row in rows} == {
         each: "ok" if each <= best else "wrong_answer" for each in (1, 2, 4, 8)
     }
+    assert all(row["job"].startswith(f"{row['run']}-") and "label_tune.phase" not in row for row in rows)
 
 
 @needs_cc
 def test_with_no_majority_the_winner_is_not_confirmed(farm):
     (tuning,) = farm.tune(tiled("for (int i = 0; i < n; i++) y[i] = TILE * x[i];", tiles=(1, 8)), on="cpu", **WIDE)
     assert ("no answer has a majority" in tuning.doubt, tuning.confirmed) == (True, False)
+
+
+@needs_cc
+def test_the_terminal_quotes_the_compilers_error_and_not_its_preamble(farm, tmp_path):
+    bench = write_sleeper(tmp_path, factor=[2, "unheard_of"])
+    assert re.search(r"compile_error, such as .*error: .*unheard_of", kfarm("tune", bench, "--on=cpu").stdout, re.S)
 
 
 @needs_cc
@@ -212,7 +219,7 @@ def test_an_interrupted_search_goes_on_and_a_finished_one_starts_anew(farm, tmp_
     first.send_signal(ending)
     assert finish(first).returncode == (130 if ending == signal.SIGINT else -ending)
     so_far = kfarm("report", "last").stdout
-    assert ("The search hasn't ended" in so_far, len(re.findall(r"^\| `\d+` \|", so_far, re.M))) == (True, 3)
+    assert ("no conclusion on record" in so_far, len(re.findall(r"^\| `\d+` \|", so_far, re.M))) == (True, 3)
     gate.touch()
     (resumed,) = kfarm_json(*command, "--t4", tmp_path / "t4.json")["tunings"]
     assert (resumed["resumed"], len(resumed["trials"]), resumed["best"]["defines"]["US"]) == (3, 4, 1000)

@@ -1,5 +1,6 @@
 """A user looks at every kind of run, on replicas that share PostgreSQL."""
 
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.workload import QUICK, run_everything
 from tests.support.browser import PHONE, chromium, overflows, watched_page
-from tests.support.kernels import write_waiter
+from tests.support.kernels import write_sleeper, write_waiter
 from tests.support.processes import kfarm
 from tests.support.replicas import Replicas
 from tests.support.stores import free_ports
@@ -157,7 +158,7 @@ def test_filters_forgive_and_history_has_only_what_was_timed(lab, page):
     page.click("nav >> text=History")
     names = page.locator("#names a").all_inner_texts()
     assert ("Chain" in names, {"never timed", "right", "wrong"} & set(names)) == (True, set())
-    page.fill("[name=name]", "chai")
+    page.fill("[name=name]", "chai n=256")
     page.keyboard.press("Enter")
     expect(page.locator("article h3").first).to_have_text("Chain n=256")
 
@@ -194,6 +195,42 @@ def test_a_page_updates_around_what_its_viewer_is_doing(lab, page, running, tmp_
     expect(page.locator("h1")).to_have_text("2 failed, 2 cancelled of 4 jobs")
     expect(page.locator("#failures li").first).to_be_visible()
     expect(page.locator("#pulse")).to_have_count(0)
+
+
+def test_a_running_commands_page_follows_its_output_and_keeps_a_selection(lab, page, tmp_path, open_path):
+    program = f"""if True:
+        import os, time
+        for gate, lines in (("more", range(20000)), ("end", range(20000, 21000))):
+            print(*(f"line {{at}}" for at in lines), sep="\\n", flush=True)
+            while not os.path.exists("{open_path}/" + gate):
+                time.sleep(0.1)
+    """
+    run = lab.farm.submit_exec([sys.executable, "-c", program], folder=tmp_path, on="cpu").run
+    try:
+        page.goto(f"/runs/{run.id}")
+        output, is_at_end = page.locator(".output"), "it => it.scrollTop + it.clientHeight >= it.scrollHeight - 1"
+        expect(output).to_contain_text("line 19999")
+        expect(page.locator("h1")).to_have_text("The command hasn't ended")
+        assert output.evaluate(is_at_end)
+        output.evaluate("""({firstChild: text}) => {
+            const at = text.data.indexOf("line 19990");
+            getSelection().setBaseAndExtent(text, at, text, at + 10);
+        }""")
+        (open_path / "more").touch()
+        expect(output).to_contain_text("line 20999")
+        assert (page.evaluate("getSelection().toString()"), output.evaluate(is_at_end)) == ("line 19990", True)
+        shown = page.request.get(page.url).text()
+        assert f">{output.text_content()}</pre>" in shown
+    finally:
+        run.cancel()
+
+
+def test_several_searches_have_a_table_of_winners(lab, page, tmp_path):
+    searches = lab.farm.tune(write_sleeper(tmp_path, [1000, 20_000]), sizes={"n": [4, 8]}, on="cpu", margin=0.5)
+    page.goto(f"/runs/{searches[0].study}")
+    assert page.locator("#winners code").all_inner_texts() == ["-D US=1000"] * 2
+    page.click("#winners a >> nth=1")
+    expect(page.locator(":target h2")).to_contain_text("sleeper n=8")
 
 
 def test_every_page_suits_a_phone(lab, page, tmp_path):

@@ -9,6 +9,8 @@ from dataclasses import replace
 import psutil
 
 from kernelfarm.model.device import DeviceState
+from kernelfarm.model.job import Waiver
+from kernelfarm.model.overview import Missing
 from kernelfarm.model.result import Result
 from kernelfarm.transport import wire
 from kernelfarm_tracker.dashboard import renderer
@@ -29,6 +31,20 @@ def render_workers():
 
 def runs_in(page):
     return re.findall(r'<a (?:class="point" )?href="/runs/(\w+)"', page.text)
+
+
+@in_a_loop
+async def test_a_gates_row_agrees_with_its_verdict(tmp_path):
+    accepted = made_up.compared("k", 2.0, versus={"waiver": Waiver.ACCEPTED})
+    unresolved = made_up.compared("k", 1.0, 0.9, versus={"most_slowdown": 0.25})
+    async with hosted(tmp_path) as site:
+        for run, results, missing, chips in [
+            ("gone", [made_up.compared("k", 1.0)], (Missing("g", "g"),), ["1 missing", "1 same"]),
+            ("meant", [accepted, made_up.timed("n")], (Missing("g", "g", accepted=True),), ["1 accepted", "1 new"]),
+            ("open", [unresolved], (), ["1 unresolved"]),
+        ]:
+            await site.store(made_up.report_of(*results, missing=missing, **made_up.PAIRED), run)
+            assert re.findall(r'class="chip \w+">(\d[^<]+)', (await site.ask(f"/runs?id={run}")).text) == chips
 
 
 @in_a_loop
@@ -56,6 +72,7 @@ async def test_runs_are_paged_and_filtered(tmp_path):
             ("/runs?user=%00", 400, "null character"),
             ("/devices?page=x", 400, "Page is a number"),
             ("/runs/absent", 404, "There is no run"),
+            ("/runs/412", 404, "at least four digits"),
             ("/runs/r1/report.pdf", 404, "no such page"),
         ]:
             page = await site.ask(path)

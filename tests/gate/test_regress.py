@@ -14,6 +14,11 @@ from tests.support.processes import finish, kfarm, kfarm_json, start_kfarm, wait
 
 pytestmark = [pytest.mark.needs("cc"), pytest.mark.usefixtures("farm")]
 QUICK = {"samples": 2, "warmup": 0}
+TWICE = """import numpy as np
+def inputs(): return (np.random.rand(8),)
+def reference(x): return 2 * x
+def kernel(x): return x + x
+"""
 
 
 @pytest.fixture
@@ -42,6 +47,14 @@ def test_a_removal_fails_every_report_until_its_own_remedy_is_followed(farm, tmp
     assert sorted(kfarm_json("baseline", "show", name)["baseline"]["benchmarks"]) == ["kept", "unnamed"]
 
 
+def test_a_python_benchmark_that_a_folder_left_out_is_asked_for_by_name(farm, tmp_path, name):
+    write_sleeper(tmp_path)
+    (tmp_path / "twice.py").write_text(TWICE)
+    farm.baselines.save(name, [tmp_path, tmp_path / "twice.py"], on="cpu", **QUICK)
+    (missing,) = kfarm_json("regress", ".", f"--baseline={name}", cwd=tmp_path, exits=1)["missing"]
+    assert "so name twice.py too" in missing["remedy"]
+
+
 def test_a_rename_is_seen_through_a_glob_and_a_deletion_through_a_copy(farm, tmp_path, name):
     first, second = (write_sleeper(tmp_path / "here/kernels", name=each) for each in "ab")
     farm.baselines.save(name, first.parent, on="cpu", **QUICK)
@@ -50,6 +63,17 @@ def test_a_rename_is_seen_through_a_glob_and_a_deletion_through_a_copy(farm, tmp
     assert [each.name for each in farm.regress(tmp_path / "there/kernels", name).missing] == ["b"]
     assert farm.regress(first, name).passed()
     assert [each.name for each in farm.regress([first, second.rename(second.with_stem("c"))], name).missing] == ["b"]
+
+
+@pytest.mark.needs("git")
+@pytest.mark.parametrize("edited", ["sleeper.c", "sleeper.toml"])
+def test_an_edit_is_seen_however_soon_it_follows_a_run(farm, tmp_path, monkeypatch, edited):
+    monkeypatch.setattr("kernelfarm.client.git._REMEMBERED_S", 1e12)
+    bench = write_sleeper(tmp_path)
+    commit_all(tmp_path)
+    before = farm.submit(bench, on="cpu", **QUICK)
+    (tmp_path / edited).write_text((tmp_path / edited).read_text() + "\n")
+    assert (before.context.dirty, farm.submit(bench, on="cpu", **QUICK).context.dirty) == (False, True)
 
 
 @pytest.mark.needs("git")

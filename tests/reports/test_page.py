@@ -30,7 +30,7 @@ def test_the_page_shows_everything_without_scripts(browser, tmp_path):
         show(page, made_up.regression(), tmp_path)
         expected = {
             ".opening": ["2 slower, 2 failed of 9 jobs", "c0ffeec0ff", "wider-tiles", "nightly=yes", "baseline main"],
-            "#matrix": ["+200.0%", "-30.0%", "unchanged", "no device", "Removed, so not compared: gone"],
+            "#matrix": ["+200.0%", "-30.0%", "unchanged", "no device", "Removed or not named, so not compared: gone"],
             "#failures": ["k.cu:3: error", "note: declared here", "the required device is absent"],
             "#differences": ["define TILE\t16\t32", "registers\t32\t96", "nvrtc 13.1", "driver\t570.0\t580.1"],
             "#history": ["+100.0% from 0606060606"],

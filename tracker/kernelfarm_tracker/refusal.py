@@ -12,4 +12,5 @@ class RefusalError(Exception):
 
 
 def no_such_run(run: str) -> RefusalError:
-    return RefusalError(StatusCode.NOT_FOUND, f"there is no run '{run[:80]}'. `kfarm status` lists the latest.")
+    advice = "Give at least four digits of its id." if len(run) < 4 else "`kfarm status` lists the latest."
+    return RefusalError(StatusCode.NOT_FOUND, f"there is no run '{run[:80]}'. {advice}")

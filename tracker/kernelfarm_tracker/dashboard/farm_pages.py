@@ -30,6 +30,8 @@ class ModelSummary(NamedTuple):
 
 class Progress(NamedTuple):
     run: str
+    # That of one of its unfinished jobs.
+    title: str
     user: str
     total: int
     left: int
@@ -107,9 +109,9 @@ class FarmPages:
         scheduler = self._engine.scheduler
         by_user, runs = +scheduler.jobs.unfinished_by_user, scheduler.jobs.runs
         oldest = [
-            Progress(run, next(iter(state.unfinished.values())).owner.user, state.total, len(state.unfinished))
+            Progress(run, first.job.title, first.owner.user, state.total, len(state.unfinished))
             for run, state in itertools.islice(runs.items(), _MOST_LISTED)
-            if state.unfinished
+            for first in itertools.islice(state.unfinished.values(), 1)
         ]
         leased = len(scheduler.leases.leases)
         # Running jobs are listed first, so cap them at half, or on a large farm no waiting job would show.

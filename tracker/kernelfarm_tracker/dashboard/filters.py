@@ -39,7 +39,7 @@ async def filter_of(journal: Journal, query: Mapping[str, str]) -> RunFilter:
         labels=labels,
         kinds=[query["kind"]] if "kind" in query else (),
         id_prefix=query.get("id", "").lower(),
-        commit_prefix=query.get("commit", "").lower(),
+        commit_prefix=query.get("commit", "").lower().removesuffix("+"),  # pages mark a dirty checkout so
         before=query.get("before"),
         loose=frozenset(loose),
     )

@@ -1,6 +1,7 @@
 """The pages that show what the tracker remembers: runs and their reports, baselines and history."""
 
 import dataclasses
+import re
 
 from aiohttp import hdrs, web
 
@@ -21,6 +22,7 @@ from kernelfarm_tracker.scheduler import views
 RUNS_IN_A_PAGE = 25
 _PENDING_IN_A_REPORT, _FURTHEST_PLACE = 10, 2000
 _MOST_NAMES, _MOST_CANDIDATES = 300, 1000
+_SIZES_AND_DEFINES = re.compile(r" \w+=.*")
 _BY_EXTENSION = {each.extensions[0].lstrip("."): each for each in FORMATS.values()}
 
 
@@ -58,6 +60,8 @@ class RecordPages:
         query = filled_in(request)
         typed = query.get("name", "")
         names = await self._journal.read(lambda store: store.timed_benchmarks(typed, _MOST_NAMES))
+        if not names and (typed := _SIZES_AND_DEFINES.sub("", typed)):  # it may be a job's whole title
+            names = await self._journal.read(lambda store: store.timed_benchmarks(typed, _MOST_NAMES))
         if not (typed and names and (names[0] == typed or len(names) == 1)):
             return respond(request, "history.html", {"names": sorted(names, key=str.casefold)})
         chosen = await filter_of(self._journal, {name: query[name] for name in ("branch", "label") if name in query})

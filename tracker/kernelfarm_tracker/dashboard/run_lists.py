@@ -5,6 +5,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from kernelfarm.model.overview import RunSummary
+from kernelfarm.model.result import Result
+from kernelfarm.reports.rows import RowOutcome, rows_of
+from kernelfarm.transport import wire
 from kernelfarm.v1 import result_pb2
 from kernelfarm_tracker.journal import Journal
 from kernelfarm_tracker.result_batches import result_batches
@@ -13,7 +16,6 @@ from kernelfarm_tracker.run_filter import RunFilter
 # A list shows no verdicts for a run of more jobs than this, since counting them would be slow.
 _MOST_TALLIED = 2000
 _MOST_REMEMBERED = 4096
-_VERDICTS = ("slower", "inconclusive", "faster", "same")
 
 
 class Listed(NamedTuple):
@@ -40,12 +42,23 @@ class RunLists:
         if run.context.a is None or run.context.study or run.finished < run.total or run.total > _MOST_TALLIED:
             return {}
         if (known := self._verdicts.get(key := (run.run, run.submitted))) is None:
-            counts = Counter[int]()
+            whole = await self._journal.read(lambda store: store.run(run.run))
+            counts = Counter[str](missing=len(whole.context.unaccepted) if whole else 0)
             async for batch in result_batches(self._journal, run.run):
                 results = map(result_pb2.Result.FromString, batch)
-                counts.update(each.versus.verdict for each in results if each.status == result_pb2.STATUS_OK)
+                counts.update(_outcome_of(each) for each in results if each.status == result_pb2.STATUS_OK)
             if len(self._verdicts) >= _MOST_REMEMBERED:
                 del self._verdicts[next(iter(self._verdicts))]
-            by_word = {word: counts[result_pb2.Verdict.Value(f"VERDICT_{word.upper()}")] for word in _VERDICTS}
-            known = self._verdicts[key] = {word: count for word, count in by_word.items() if count}
+            known = self._verdicts[key] = {str(it): counts[it] for it in ("missing", *RowOutcome) if counts[it]}
         return known
+
+
+def _outcome_of(result: result_pb2.Result) -> RowOutcome:
+    """Return the word that the run's report has. Decoding is slow, so it is skipped for a plain `same`."""
+    if not result.HasField("versus"):
+        return RowOutcome.NEW
+    if result.versus.verdict == result_pb2.VERDICT_SAME and not result.versus.HasField("waiver"):
+        return RowOutcome.SAME
+    result.ClearField("timing")
+    result.versus.baseline.ClearField("timing")
+    return rows_of([wire.decode(Result, result)], paired=True)[0].outcome

@@ -10,16 +10,31 @@ function morph(old, fresh) {
   const isViewers = (name) => name === "open" && old.nodeName === "DETAILS";
   for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name) && !isViewers(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value && !isViewers(name)) old.setAttribute(name, value);
-  const wasAtEnd = old.scrollTop > 0 && old.scrollTop + old.clientHeight >= old.scrollHeight - 1;
+  const wasAtEnd = old.matches(".output") && old.scrollTop + old.clientHeight >= old.scrollHeight - 1;
   morphChildren(old, fresh);
   if (wasAtEnd) old.scrollTop = old.scrollHeight;
 }
 
-// Only the part that differs is replaced, so a selection in a command's output survives what is added after it.
+// A command's output grows at its end, and once it is long it also loses lines from its middle. The two edits are
+// made apart, so that a selection between them survives.
 function morphText(old, text) {
-  let shared = 0;
-  while (shared < text.length && old.data[shared] === text[shared]) shared++;
-  if (old.data !== text) old.replaceData(shared, old.length - shared, text.slice(shared));
+  if (old.data === text) return;
+  const ending = old.data.slice(-200), at = text.lastIndexOf(ending);
+  if (at >= 0) old.appendData(text.slice(at + ending.length));
+  const was = old.data, most = Math.min(was.length, text.length);
+  let head = 0, tail = 0;
+  while (head < most && was[head] === text[head]) head++;
+  while (head + tail < most && was.at(-1 - tail) === text.at(-1 - tail)) tail++;
+  old.replaceData(head, was.length - head - tail, text.slice(head, text.length - tail));
+}
+
+// A running command's output opens at its newest line.
+const opened = new WeakSet();
+function openOutputs() {
+  for (const each of document.querySelectorAll(".output")) {
+    if (!opened.has(each)) each.scrollTop = each.scrollHeight;
+    opened.add(each);
+  }
 }
 
 function morphChildren(old, fresh) {
@@ -47,12 +62,14 @@ async function refresh() {
   if (!answer.ok) throw new Error(answer.statusText);
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   morph(document.getElementById("live"), page.getElementById("live"));
+  openOutputs();
   document.title = page.title;
   if (!page.getElementById("pulse")) pulse.remove();
 }
 
 async function watch() {
   pulse.hidden = false;
+  openOutputs();
   let cost = 0;
   while (pulse.isConnected) {
     // A page that is slow to make is asked for less often.
