@@ -41,7 +41,8 @@ class _Stream:
         return len(text)
 
     def flush(self) -> None:
-        with self._guarding():
+        # A failure is raised below, and only once, since Python flushes again as it exits.
+        with contextlib.suppress(OutputError), self._guarding():
             self._inner.flush()
         if self._failures:  # Click swallows what is raised while it probes a stream
             raise self._failures.pop()

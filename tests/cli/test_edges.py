@@ -19,7 +19,9 @@ def assert_one_line(done, *statuses):
 
 @pytest.mark.parametrize("command", ["ops", "ops --json", "schema", "--help"])
 @pytest.mark.parametrize("redirection", [">/dev/full", ">&-", "pipe"])
-def test_a_standard_output_that_takes_nothing(command, redirection):
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_standard_output_that_takes_nothing(monkeypatch, command, redirection, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     reader, writer = os.pipe()
     os.close(reader)
     line = ["sh", "-c", f'exec "$@" {redirection.replace("pipe", "")}', "-", *KFARM, *command.split()]
