@@ -325,6 +325,10 @@ def titles_of(results: Sequence[Result], *, every_define: bool = False) -> dict[
     return titles
 
 
+def run_of_job(job_id: str) -> str:
+    return job_id.rpartition("-")[0]
+
+
 def job_position(job_id: str) -> tuple[int, ...]:
     """Return a key that sorts a run's jobs into the order they were submitted in."""
     return tuple(int(number) for number in job_id.rpartition("-")[2].split("."))

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 
+from kernelfarm.model.result import run_of_job
 from kernelfarm.reports.report import Report
 from kernelfarm.reports.table import columns_of
 from kernelfarm.reports.text import abridged
@@ -24,7 +25,7 @@ def render(report: Report) -> str:
     writer = csv.writer(out)
     writer.writerow(map(_cell, [*columns, "run", *origin]))
     for row, *values in zip(report.rows, *(column.values for column in columns.values()), strict=True):
-        run = row.result.job.rpartition("-")[0] if report.study else report.summary.run
+        run = run_of_job(row.result.job) if report.study else report.summary.run
         writer.writerow(map(_cell, [*values, run, *origin.values()]))
     return out.getvalue()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kernelfarm.model.job import File, Job, Program, RecipeKind
 from kernelfarm.model.records import Excerpt
-from kernelfarm.model.result import Build, job_position
+from kernelfarm.model.result import Build, job_position, run_of_job
 from kernelfarm.model.text import from_bytes
 from kernelfarm.reports import assembly
 from kernelfarm.reports.diffs import Diff, diff_of
@@ -61,7 +61,7 @@ def changes_in(worst_first: Sequence[Row], read_jobs: ReadJobs, read_excerpt: Re
     if not (rows := [own[0] for own in groups.values()][:_MOST_CHANGES]):
         return Changes()
     positions = sorted({job_position(row.result.job)[0] for row in rows})
-    jobs = dict(zip(positions, read_jobs(rows[0].result.job.rpartition("-")[0], positions), strict=True))
+    jobs = dict(zip(positions, read_jobs(run_of_job(rows[0].result.job), positions), strict=True))
     differ = _Differ(read_excerpt)
     return Changes([differ.change(row, jobs[job_position(row.result.job)[0]]) for row in rows], len(groups) - len(rows))
 

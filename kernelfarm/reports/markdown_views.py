@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernelfarm.model.studies import BisectionRecord
+from kernelfarm.model.studies import BisectionRecord, TriedCommit
 from kernelfarm.model.wording import change, count, revision, three_digits
 from kernelfarm.reports.markdown_text import block, cell, code
 from kernelfarm.reports.profiles import profile_lines, side_of
@@ -64,23 +64,19 @@ def _search(search: Search) -> Iterator[str]:
 
 
 def _bisection(record: BisectionRecord) -> str:
-    def outcome(commit: str, failure: str, is_slow: bool) -> str:
-        return (
-            "**first slow commit**"
-            if commit == record.commit
-            else "skipped"
-            if failure
-            else "slow"
-            if is_slow
-            else "quick"
-        )
+    def outcome(tried: TriedCommit) -> str:
+        if tried.commit == record.commit:
+            return "**first slow commit**"
+        if tried.failure:
+            return "skipped"
+        return "slow" if tried.is_slow else "quick"
 
     rows = (
         [
             cell(revision(it.commit)),
             cell(it.subject),
             change(it.ratio) if it.ratio else "",
-            outcome(it.commit, it.failure, it.is_slow),
+            outcome(it),
         ]
         for it in record.tried[:_MOST_ROWS]
     )

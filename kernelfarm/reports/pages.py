@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from kernelfarm.model import wording
+from kernelfarm.model.result import run_of_job
 from kernelfarm.reports.text import abridged, one_line, printable, zoned_moment
 from kernelfarm.version import __version__
 
@@ -44,6 +45,7 @@ class Pages:
             line=one_line,
             moment=zoned_moment,
             revision=wording.revision,
+            run_of_job=run_of_job,
             sentence=lambda text: text[:1].upper() + text[1:],
             share="{:.0%}".format,
         )
